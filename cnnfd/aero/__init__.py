@@ -1,0 +1,1 @@
+"""The physics: pure functions of NumPy or torch arrays, in SI units."""

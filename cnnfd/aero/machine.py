@@ -1,0 +1,199 @@
+"""The compressor as machine.yaml describes it: gas, rows, stations, stages and bleeds."""
+
+from collections import Counter
+from functools import cached_property
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, model_validator
+
+from cnnfd.aero.gas import AIR, Gas
+from cnnfd.errors import did_you_mean, listing
+
+Name = Annotated[str, Field(pattern=r"^[^.]+$")]  # a dot separates the parts of a column's name
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+class GasSection(Section):
+    """Either cp and gamma, or cp's polynomial coefficients and R."""
+
+    cp: float | tuple[float, ...]
+    gamma: float | None = Field(default=None, gt=1, lt=2)
+    R: float | None = Field(default=None, gt=10)
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if (self.gamma is None) == (self.R is None) or (self.gamma and isinstance(self.cp, tuple)):
+            raise ValueError("give {cp: NUMBER, gamma: NUMBER}, {cp: [c0, c1, ...], R: NUMBER} or air")
+        gas = self.gas()
+        if not gas.cp_coefficients or gas.cp(300.0) < max(gas.R, 100):
+            raise ValueError("cp is too small: give it in J/(kg K), such as 1005")
+        return self
+
+    def gas(self) -> Gas:
+        if isinstance(self.cp, tuple):
+            return Gas(self.R or 0.0, self.cp)
+        return Gas.perfect(self.cp, self.gamma) if self.gamma else Gas(self.R or 0.0, (self.cp,))
+
+
+def _named_gas(value: Any) -> Any:
+    if isinstance(value, str) and value.lower() == "air":
+        return {"cp": AIR.cp_coefficients, "R": AIR.R}
+    if isinstance(value, str):
+        raise ValueError(f"the only named gas is air, not '{value}'; for another give cp and gamma")
+    return value
+
+
+class Grid(Section):
+    span: int = Field(default=64, ge=2, le=512)
+    pitch: int = Field(default=64, ge=1, le=512)
+
+
+class Line(Section):
+    """A straight station between two (axial, radius) points."""
+
+    hub: tuple[float, float]
+    casing: tuple[float, float]
+
+    @model_validator(mode="after")
+    def _rises(self) -> Self:
+        if self.casing[1] <= self.hub[1]:
+            raise ValueError("the casing's radius must exceed the hub's; each point is [axial, radius]")
+        return self
+
+
+class NamedSurface(Section):
+    zone: str
+
+
+def _station_kind(value: Any) -> str | None:
+    if isinstance(value, dict):
+        return "<line>" if {"hub", "casing"} & value.keys() else "<surface>"
+    if isinstance(value, Line | NamedSurface):
+        return "<line>" if isinstance(value, Line) else "<surface>"
+    if value == "interface":
+        return "<interface>"
+    try:
+        float(value)
+    except (TypeError, ValueError):
+        return None
+    return "<position>"
+
+
+Station = Annotated[
+    Annotated[float, Tag("<position>")]
+    | Annotated[Line, Tag("<line>")]
+    | Annotated[NamedSurface, Tag("<surface>")]
+    | Annotated[Literal["interface"], Tag("<interface>")],
+    Discriminator(
+        _station_kind,
+        custom_error_type="station",
+        custom_error_message="a station is an axial position in metres, "
+        "{hub: [x, r], casing: [x, r]}, {zone: NAME} or interface",
+    ),
+]
+
+
+class Row(Section):
+    name: Name
+    blades: int = Field(ge=1, le=10_000)
+    rotating: bool
+    exit: Station
+    stage: str | None = None
+
+
+class Bleed(Section):
+    """Flow that leaves between the plane behind the row `after` and the next plane."""
+
+    name: Name
+    after: str
+
+
+class Stage(NamedTuple):
+    """A stage's name, and the indices of its inlet plane, its exit plane and its first rotor."""
+
+    name: str
+    inlet: int
+    exit: int
+    rotor: int
+
+
+class Machine(Section):
+    """Plane 0 is the inlet, and plane i + 1 lies behind row i."""
+
+    axis: Literal["x", "y", "z", "-x", "-y", "-z"]
+    gas: Annotated[GasSection, BeforeValidator(_named_gas)]
+    grid: Grid = Grid()
+    inlet: Station
+    rows: tuple[Row, ...] = Field(min_length=1, max_length=200)
+    bleeds: tuple[Bleed, ...] = ()
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        names = Counter(name.lower() for name in [*self.planes, *(bleed.name for bleed in self.bleeds)])
+        if repeated := [name for name, count in names.items() if count > 1]:
+            raise ValueError(
+                f"the name '{repeated[0]}' is used twice: give each row and bleed its own, other than inlet"
+            )
+        if not any(row.rotating for row in self.rows):
+            raise ValueError("no row has 'rotating: true': mark the rotors")
+        for bleed in self.bleeds:
+            if bleed.after not in self.row_names:
+                raise ValueError(
+                    f"bleed {bleed.name} lies after '{bleed.after}', which is none of the rows "
+                    f"({listing(self.row_names)}).{did_you_mean(bleed.after, self.row_names)}"
+                )
+        _ = self.stages
+        return self
+
+    @cached_property
+    def fluid(self) -> Gas:
+        return self.gas.gas()
+
+    @property
+    def row_names(self) -> list[str]:
+        return [row.name for row in self.rows]
+
+    @property
+    def planes(self) -> list[str]:
+        return ["inlet", *self.row_names]
+
+    @property
+    def stations(self) -> list[Station]:
+        return [self.inlet, *(row.exit for row in self.rows)]
+
+    @property
+    def plane_rows(self) -> list[Row]:
+        """The row whose pitch and frame each plane shares: the one upstream, or the first."""
+        return [self.rows[0], *self.rows]
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        """As the rows' `stage` keys say or, without any, each rotor with the stator behind it."""
+        members: dict[str, list[int]] = {}
+        if any(row.stage for row in self.rows):
+            for index, row in enumerate(self.rows):
+                if row.stage:
+                    members.setdefault(row.stage, []).append(index)
+        else:
+            for index, row in enumerate(self.rows):
+                if row.rotating:
+                    has_stator = index + 1 < len(self.rows) and not self.rows[index + 1].rotating
+                    members[str(len(members) + 1)] = [index, index + 1] if has_stator else [index]
+        stages = []
+        for name, rows in members.items():
+            rotors = [index for index in rows if self.rows[index].rotating]
+            if not rotors or rows[-1] - rows[0] >= len(rows):
+                raise ValueError(f"stage '{name}' must be a run of neighbouring rows with a rotor among them")
+            stages.append(Stage(name, rows[0], rows[-1] + 1, rotors[0]))
+        return stages
+
+    def layout(self) -> dict[str, Any]:
+        """What two datasets must share to serve one model; where the planes were cut is left out."""
+        return {
+            "rows": [(row.name, row.blades, row.rotating) for row in self.rows],
+            "gas": self.fluid,
+            "grid": (self.grid.span, self.grid.pitch),
+        }

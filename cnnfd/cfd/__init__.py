@@ -1,0 +1,1 @@
+"""From a CFD file to fields on the planes: reading, cutting, resampling and checking."""

@@ -1,0 +1,1 @@
+"""What is kept on disk: machine files, case tables, datasets and output folders."""

@@ -1,0 +1,89 @@
+"""Building a dataset from an archive of CFD files, one resumable part a case."""
+
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import load_file, save
+
+from cnnfd.aero.machine import Machine
+from cnnfd.cfd.extraction import extract
+from cnnfd.data.cases import INLET, Cases
+from cnnfd.data.dataset import Dataset, is_dataset, write_dataset
+from cnnfd.data.files import digest, stamp, write_bytes
+from cnnfd.errors import InputError
+
+INLET_TOLERANCE = 0.01
+
+
+@dataclass(frozen=True)
+class Part:
+    """One case's share of the work. Its file is named after everything that decides its content."""
+
+    source: Path
+    machine: Machine
+    rpm: float
+    stated_inlet: dict[str, float]
+    path: Path
+
+    @property
+    def key(self) -> str:
+        return self.path.stem
+
+    def make(self) -> str | None:
+        """Writes the part, or returns why the case must be set aside."""
+        try:
+            fields, edges, inlet = extract(self.source, self.machine, self.rpm)
+        except InputError as error:
+            return str(error)
+        for name, measured in zip(INLET, inlet, strict=True):
+            if abs(self.stated_inlet.get(name, measured) / measured - 1) > INLET_TOLERANCE:
+                return (
+                    f"the table gives {name} as {self.stated_inlet[name]:g}, but the solution has "
+                    f"{measured:g}. Correct the column, in SI units, or remove it"
+                )
+        write_bytes(self.path, save({"fields": fields, "edges": edges}))
+        return None
+
+
+class Archive:
+    """Cases that an earlier dataset at `output` or an interrupted run already holds are not read again."""
+
+    def __init__(self, cases: Cases, files: list[Path], machine: Machine, output: Path) -> None:
+        self.cases, self.machine, self.output = cases, machine, output
+        self.folder = output.with_name(f".{output.name}.parts")
+        self._earlier = Dataset.open(output) if is_dataset(output) else None
+        keys = self._earlier.record.get("parts", []) if self._earlier else []
+        self._earlier_rows = {key: row for row, key in enumerate(keys)}
+        common = digest(machine.model_dump(), version("cnnfd"))
+        self.parts = []
+        for row, file in enumerate(files):
+            rpm = float(cases.column("rpm")[row])
+            inlet = {name: float(cases.column(name)[row]) for name in INLET if name in cases.names}
+            key = digest(common, stamp(file.resolve()), rpm, inlet)
+            self.parts.append(Part(file, machine, rpm, inlet, self.folder / f"{key}.part"))
+
+    def to_do(self) -> list[int]:
+        return [
+            row
+            for row, part in enumerate(self.parts)
+            if part.key not in self._earlier_rows and not part.path.exists()
+        ]
+
+    def gather(self, rows: list[int], record: dict[str, Any]) -> Dataset:
+        parts = [self.parts[row] for row in rows]
+        record = record | {"parts": [part.key for part in parts]}
+        write_dataset(self.output, self.machine, self.cases.take(rows), map(self._flow, parts), record)
+        if self.folder.exists():
+            for leftover in self.folder.iterdir():
+                leftover.unlink()
+            self.folder.rmdir()
+        return Dataset.open(self.output)
+
+    def _flow(self, part: Part) -> dict[str, np.ndarray]:
+        if self._earlier and part.key in self._earlier_rows:
+            case = self._earlier.take([self._earlier_rows[part.key]])
+            return {"fields": case.fields()[0], "edges": case.annulus.edges[0]}
+        return load_file(part.path)

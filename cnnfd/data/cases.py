@@ -1,0 +1,139 @@
+"""The case table: which columns are inputs, and what each input's name says about it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from cnnfd.aero.machine import Machine
+from cnnfd.aero.performance import OVERALL
+from cnnfd.data.table import Table, read_table
+from cnnfd.errors import InputError, did_you_mean, listing
+
+SPLITS = ("train", "validation", "test")
+BOOKKEEPING = ("case", "file", "split", "group")
+INLET = ("inlet_total_pressure", "inlet_total_temperature")
+EXIT_FLOW = "exit_corrected_flow"
+RESULTS = {name + end for name in (*OVERALL, "efficiency") for end in ("", "_low", "_high")}
+RESULTS |= {"extrapolating", "extrapolating_inputs"}
+MAX_INPUTS = 5000
+
+
+class InputName(NamedTuple):
+    """An operating condition has no row, a build variable a row, and geometry a section as well."""
+
+    quantity: str
+    row: str | None = None
+    section: int | None = None
+
+    def __str__(self) -> str:
+        return ".".join(str(part) for part in self if part is not None)
+
+    @classmethod
+    def parse(cls, name: str, machine: Machine) -> "InputName":
+        quantity, *rest = (part.strip() for part in name.split("."))
+        if not rest:
+            return cls(name.lower() if name.lower() in ("rpm", EXIT_FLOW, *INLET) else name)
+        bleeds = {bleed.name.lower(): bleed.name for bleed in machine.bleeds}
+        rows = {row.lower(): row for row in machine.row_names}
+        if len(rest) == 1 and rest[0].lower() in bleeds:
+            return cls(f"{quantity}.{bleeds[rest[0].lower()]}")
+        if not quantity or len(rest) > 2 or not all(part.isdecimal() for part in rest[1:]):
+            raise InputError("name an input QUANTITY, QUANTITY.ROW or QUANTITY.ROW.SECTION, such as camber.R1.3")
+        if rest[0].lower() not in rows:
+            known = [*rows.values(), *bleeds.values()]
+            raise InputError(
+                f"the machine has no row or bleed '{rest[0]}', only {listing(known, 50)}. Correct the name, "
+                f"or rename the column to note.NAME if it is no input.{did_you_mean(rest[0], known)}"
+            )
+        return cls(quantity, rows[rest[0].lower()], int(rest[1]) if rest[1:] else None)
+
+
+@dataclass(frozen=True)
+class Cases:
+    """Labelled values of the inputs, in the user's units. A blank split or group is left to us."""
+
+    labels: list[str]
+    names: list[str]
+    values: np.ndarray  # (case, input)
+    splits: list[str]
+    groups: list[str]
+    notes: dict[str, list[str]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def column(self, name: str) -> np.ndarray:
+        return self.values[:, self.names.index(name)]
+
+    def take(self, rows: Sequence[int] | np.ndarray) -> "Cases":
+        def pick(column: list[str]) -> list[str]:
+            return [column[row] for row in rows]
+
+        notes = {name: pick(column) for name, column in self.notes.items()}
+        values = self.values[np.asarray(rows, int)]
+        return Cases(pick(self.labels), self.names, values, pick(self.splits), pick(self.groups), notes)
+
+
+def read_solved_cases(path: Path, machine: Machine) -> tuple[Cases, list[Path]]:
+    """A table of cases with CFD solutions, and those solutions' paths."""
+    table = read_table(path, "case")
+    for name, meaning in (("file", "each case's CFD solution"), ("rpm", "each case's shaft speed")):
+        if table.column(name) is None:
+            raise table.refusal(f"there is no column '{name}'. Add it, with {meaning}")
+    for name in table.cells.columns:
+        if name.lower() in RESULTS:
+            raise table.refusal(
+                f"this is a result, and a model that learnt from it would know its own answer. "
+                f"Remove it, or rename it to note.{name}",
+                column=name,
+            )
+    files = table.text("file")
+    if "" in files:
+        raise table.refusal("the cell is blank. Give the CFD solution's path", files.index(""), "file")
+    cases = cases_of(table, machine)
+    _check_splits(table, cases)
+    return cases, [path.parent / Path(file.replace("\\", "/")).expanduser() for file in files]
+
+
+def cases_of(table: Table, machine: Machine) -> Cases:
+    notes = [name for name in table.cells.columns if name.lower().startswith("note.")]
+    columns = [name for name in table.cells.columns if name.lower() not in BOOKKEEPING and name not in notes]
+    if len(columns) > MAX_INPUTS:
+        raise table.refusal(f"there are {len(columns)} inputs, and the limit is {MAX_INPUTS}. Remove some")
+    names: dict[str, str] = {}
+    for column in columns:
+        try:
+            name = str(InputName.parse(column, machine))
+        except InputError as error:
+            raise table.refusal(str(error), column=column) from None
+        if name.lower() in names:
+            raise table.refusal(f"it is a second column for {name}. Remove one", column=column)
+        names[name.lower()] = name
+    values = table.numbers(columns)
+    for index, name in enumerate(names):
+        wrong = values[:, index] == 0 if name == "rpm" else (values[:, index] <= 0) & (name in INLET)
+        if wrong.any():
+            row = int(wrong.argmax())
+            raise table.refusal(f"{values[row, index]:g} is not possible. Give its value", row, columns[index])
+    return Cases(
+        table.text("case"),
+        list(names.values()),
+        values,
+        [split.lower() for split in table.text("split")],
+        table.text("group"),
+        {"note." + name[5:]: table.text(name) for name in notes},
+    )
+
+
+def _check_splits(table: Table, cases: Cases) -> None:
+    sides: dict[str, str] = {}
+    for row, (split, group) in enumerate(zip(cases.splits, cases.groups, strict=True)):
+        if split and split not in SPLITS:
+            raise table.refusal(f"'{split}' is no split. Use {listing(SPLITS)} or a blank", row, "split")
+        if split and group and sides.setdefault(group, split) != split:
+            raise table.refusal(
+                f"group '{group}' is in both {sides[group]} and {split}. Keep a group on one side", row, "split"
+            )

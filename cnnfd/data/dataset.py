@@ -1,0 +1,165 @@
+"""The dataset file: every case's inputs and its flow on the planes. docs/formats.md gives the layout."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import polars as pl
+
+from cnnfd.aero.annulus import Annulus, span_centres
+from cnnfd.aero.averaging import INTEGRALS, VARIABLES, plane_integrals
+from cnnfd.aero.machine import Machine
+from cnnfd.aero.performance import MeanLine
+from cnnfd.data.cases import INLET, Cases
+from cnnfd.data.files import FORMAT_VERSION, atomic, require_readable_version
+from cnnfd.errors import InputError
+
+FORMAT = "cnnfd dataset"
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Everything but the fields, which stay in the file until they are asked for."""
+
+    path: Path
+    machine: Machine
+    cases: Cases
+    annulus: Annulus
+    integrals: np.ndarray  # (case, integral, plane)
+    record: dict[str, Any]
+    rows: np.ndarray  # where each case is in the file
+
+    @classmethod
+    def open(cls, path: Path | str) -> "Dataset":
+        path = Path(path)
+        with _reading(path) as file:
+            require_readable_version(path, int(file.attrs["format_version"]))
+
+            def text(name: str) -> list[str]:
+                return list(file[name].asstr()[()])
+
+            notes = {name: text(f"notes/{index}") for index, name in enumerate(text("note_names"))}
+            cases = Cases(text("cases"), text("input_names"), file["inputs"][()], text("split"), text("group"), notes)
+            return cls(
+                path,
+                Machine.model_validate_json(file.attrs["machine"]),
+                cases,
+                Annulus(file["edges"][()]),
+                file["integrals"][()],
+                json.loads(file.attrs["record"]),
+                np.arange(len(cases)),
+            )
+
+    def __len__(self) -> int:
+        return len(self.cases)
+
+    def take(self, rows: Sequence[int] | np.ndarray) -> "Dataset":
+        rows = np.asarray(rows, int)
+        return replace(
+            self,
+            cases=self.cases.take(rows),
+            annulus=self.annulus[rows],
+            integrals=self.integrals[rows],
+            rows=self.rows[rows],
+        )
+
+    def fields(self) -> np.ndarray:
+        """(case, variable, plane, span, pitch)"""
+        with _reading(self.path) as file:
+            stored = file["fields"]
+            fields = np.empty((len(self), *stored.shape[1:]), np.float32)
+            for index, row in enumerate(self.rows):
+                fields[index] = stored[row]
+            return fields
+
+    @property
+    def inlet(self) -> np.ndarray:
+        """(case, 2): the measured total pressure and temperature."""
+        return self.integrals[:, 1:3, 0]
+
+    @property
+    def rpm(self) -> np.ndarray:
+        return np.abs(self.cases.column("rpm"))
+
+    def mean_line(self) -> MeanLine:
+        return MeanLine(self.machine, self.integrals, self.annulus.mean_radius, self.rpm)
+
+    def performance(self) -> pl.DataFrame:
+        inlet = dict(zip(INLET, self.inlet.T, strict=True))
+        return pl.DataFrame({"case": self.cases.labels} | self.mean_line().overall() | inlet | self.cases.notes)
+
+
+def is_dataset(path: Path) -> bool:
+    try:
+        with _reading(path):
+            return True
+    except InputError:
+        return False
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[h5py.File]:
+    if not path.is_file():
+        raise InputError(f"{path}: there is no such file. Check the path; 'cnnfd preprocess' makes a dataset")
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            if file.attrs["format"] != FORMAT:
+                raise KeyError("format")
+            yield file
+    except (OSError, KeyError) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise
+        raise InputError(f"{path}: it is not a whole cnnfd dataset. Make one with 'cnnfd preprocess'") from None
+
+
+def write_dataset(
+    path: Path,
+    machine: Machine,
+    cases: Cases,
+    flows: Iterable[dict[str, np.ndarray]],
+    record: dict[str, Any],
+    compress: bool = False,
+) -> None:
+    """Streams `flows`, one a case: each has 'fields' and 'edges', and may have other arrays."""
+    texts = {
+        "cases": cases.labels,
+        "input_names": cases.names,
+        "split": cases.splits,
+        "group": cases.groups,
+        "variables": VARIABLES,
+        "integral_names": INTEGRALS,
+        "planes": machine.planes,
+        "note_names": list(cases.notes),
+    } | {f"notes/{index}": note for index, note in enumerate(cases.notes.values())}
+    with atomic(path) as temporary, h5py.File(temporary, "w", locking=False) as file:
+        file.attrs.update(
+            format=FORMAT,
+            format_version=FORMAT_VERSION,
+            machine=machine.model_dump_json(),
+            record=json.dumps(record),
+        )
+        for name, text in texts.items():
+            file.create_dataset(name, data=np.array(text, object), dtype=h5py.string_dtype())
+        file["inputs"] = cases.values
+        file["rpm"] = np.abs(cases.column("rpm"))
+        file["span"] = span_centres(machine.grid.span)
+        stored: dict[str, h5py.Dataset] = {}
+        for row, flow in zip(range(len(cases)), flows, strict=True):
+            annulus = Annulus(flow["edges"])
+            derived = {
+                "integrals": plane_integrals(flow["fields"], annulus),
+                "area": np.stack([annulus.axial_area, annulus.radial_area]) / machine.grid.pitch,
+                "radius": annulus.radius,
+            }
+            for name, array in (flow | derived).items():
+                if name not in stored:
+                    shape = (len(cases), *array.shape)
+                    chunks = (1, *array.shape) if name == "fields" else shape
+                    packing = {"chunks": chunks, "shuffle": True, "compression": 9} if compress else {}
+                    stored[name] = file.create_dataset(name, shape, array.dtype, **packing)
+                stored[name][row] = array

@@ -1,0 +1,136 @@
+"""CSV files as people and spreadsheets save them, and as we write them back."""
+
+import csv
+import io
+import re
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from cnnfd.data.files import atomic, read_text
+from cnnfd.errors import InputError
+
+LIMIT_MB = 1000
+TITLE_LINES = 50
+FORMULA_START = r"[=+\-@\t\r]"
+DECIMAL_COMMA = r"^[+-]?\d*,\d+([eE][+-]?\d+)?$"
+THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells as text, trimmed, with the line of the file that each row came from."""
+
+    path: Path
+    header_line: int
+    cells: pl.DataFrame
+    lines: list[int]
+
+    def column(self, name: str) -> str | None:
+        """The column's name as the file spells it."""
+        return next((found for found in self.cells.columns if found.lower() == name.lower()), None)
+
+    def text(self, name: str) -> list[str]:
+        """Blanks if there is no such column."""
+        column = self.column(name)
+        if column is None:
+            return [""] * len(self.lines)
+        return self.cells[column].str.replace(f"^'({FORMULA_START})", "$1").to_list()
+
+    def refusal(self, message: str, row: int | None = None, column: str | None = None) -> InputError:
+        line = self.header_line if row is None else self.lines[row]
+        return InputError(f"{self.path}, line {line}{f', column {column!r}' if column else ''}: {message}")
+
+    def numbers(self, columns: list[str]) -> np.ndarray:
+        """(row, column)"""
+        text = self.cells.select(pl.nth([self.cells.columns.index(column) for column in columns]))
+        values = text.cast(pl.Float64, strict=False).to_numpy()
+        if not np.isfinite(values).all():
+            text = text.select(pl.all().str.replace("\N{MINUS SIGN}", "-"))
+            if _has_decimal_commas(pl.concat(text.get_columns())):
+                text = text.select(pl.all().str.replace(",", ".", literal=True))
+            values = text.cast(pl.Float64, strict=False).to_numpy()
+        for row, index in np.argwhere(~np.isfinite(values))[:1].tolist():
+            cell = self.cells[row, columns[index]]
+            if not cell:
+                problem = "the cell is blank. Give its value; a blank is never read as zero"
+            elif "," in cell:
+                problem = f"'{cell}' is ambiguous. Use one decimal mark throughout and no thousands separator"
+            else:
+                problem = f"'{cell}' is not a number. Give a plain number, or rename a column of text to note.NAME"
+            raise self.refusal(problem, row, columns[index])
+        return values.reshape(len(self.lines), len(columns))
+
+
+def _has_decimal_commas(cells: pl.Series) -> bool:
+    """True if no cell has a point, and some comma cannot be a thousands separator."""
+    certain = cells.str.contains(DECIMAL_COMMA) & ~cells.str.contains(THOUSANDS)
+    return certain.any() and not cells.str.contains(".", literal=True).any()
+
+
+def read_table(path: Path, label: str) -> Table:
+    """The table under the first line that has a column `label`, whose cells must be filled and distinct."""
+    text = read_text(path, LIMIT_MB)
+    try:
+        delimiter, header_line = _find_header(text, label, path)
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        numbered = [(reader.line_num, row) for row in reader if "".join(row).strip()]
+    except csv.Error as error:
+        raise InputError(f"{path}: it is not CSV ({error}). Save it as 'CSV UTF-8'") from None
+    (_, header), *body = [(line, row) for line, row in numbered if line >= header_line]
+    header = [name.strip() for name in header]
+    for line, row in body:
+        if any(cell.strip() for cell in row[len(header) :]):
+            raise InputError(
+                f"{path}, line {line}: it has {len(row)} cells under {len(header)} column names. "
+                f"Remove the extra ones, or quote a cell that holds '{delimiter}'"
+            )
+        row += [""] * (len(header) - len(row))
+    if not body:
+        raise InputError(f"{path}, line {header_line}: no rows follow the column names. Add a row for each {label}")
+    columns: dict[str, pl.Series] = {}
+    for index, (name, cells) in enumerate(zip(header, zip(*(row for _, row in body), strict=False), strict=True)):
+        series = pl.Series(name, cells, pl.String).str.strip_chars()
+        if name.lower() in columns:
+            raise InputError(f"{path}, line {header_line}: two columns are named '{name}'. Remove or rename one")
+        if name:
+            columns[name.lower()] = series
+        elif (series != "").any():
+            raise InputError(f"{path}, line {header_line}: column {index + 1} has no name. Name or remove it")
+    table = Table(path, header_line, pl.DataFrame(list(columns.values())), [line for line, _ in body])
+    _check_labels(table, label)
+    return table
+
+
+def _find_header(text: str, label: str, path: Path) -> tuple[str, int]:
+    found = []
+    for number, line in enumerate(islice(io.StringIO(text), TITLE_LINES), start=1):
+        for delimiter in ",;\t|":
+            names = [name.strip().lower() for name in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+            if label in names:
+                found.append((sum(map(bool, names)), -number, delimiter))
+    if not found:
+        raise InputError(f"{path}, line 1: there is no column '{label}'. Add it, with a label for each row")
+    _, number, delimiter = max(found)  # a title may hold the word too, but has fewer columns
+    return delimiter, -number
+
+
+def _check_labels(table: Table, label: str) -> None:
+    rows: dict[str, int] = {}
+    for row, text in enumerate(table.text(label)):
+        if not text or re.search(r"[\0\r\n]", text):
+            raise table.refusal("the label is blank or breaks the line. Give each row its own", row, label)
+        if rows.setdefault(text, row) != row:
+            first = table.lines[rows[text]]
+            raise table.refusal(f"'{text}' is already on line {first}. Give each row its own label", row, label)
+
+
+def write_csv(path: Path, frame: pl.DataFrame) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe, which `Table.text` drops."""
+    safe = frame.with_columns(pl.col(pl.String).str.replace(f"^({FORMULA_START})", "'$1"))
+    safe.columns = [re.sub(f"^({FORMULA_START})", r"'\1", name) for name in frame.columns]
+    with atomic(path) as temporary:
+        safe.write_csv(temporary)

@@ -1,0 +1,22 @@
+"""The error that users can cure, and the words that help them to."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """The input was refused. The message names the file, the place and the cure; the exit status is 2."""
+
+
+def listing(names: Iterable[str], limit: int = 12) -> str:
+    """Join names for a message, cutting a long list short."""
+    every = list(names)
+    rest = f" and {len(every) - limit} more" if len(every) > limit else ""
+    return ", ".join(every[:limit]) + rest
+
+
+def did_you_mean(name: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the closest choice, with a leading space; empty if none is close."""
+    spelling = {choice.lower(): choice for choice in choices}
+    close = get_close_matches(name.lower(), spelling, n=1, cutoff=0.7)
+    return f" Did you mean '{spelling[close[0]]}'?" if close else ""
