@@ -1,0 +1,30 @@
+"""Surrogates of multi-stage axial compressor CFD. Each job of the command line is a function here."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from cnnfd.errors import InputError, JobError
+
+if TYPE_CHECKING:
+    from cnnfd.commands.demo import demo
+    from cnnfd.commands.evaluate import evaluate
+    from cnnfd.commands.predict import predict
+    from cnnfd.commands.preprocess import preprocess
+    from cnnfd.commands.train import train
+    from cnnfd.data.dataset import Dataset
+    from cnnfd.surrogate.model import Model
+
+JOBS = ("demo", "sample", "simulate", "preprocess", "merge", "train", "evaluate", "predict")
+__all__ = ["Dataset", "InputError", "JobError", "Model", *JOBS]
+_HOMES = {job: f"commands.{job}" for job in JOBS} | {"Dataset": "data.dataset", "Model": "surrogate.model"}
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, so that importing cnnfd costs nothing.
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cnnfd' has no attribute '{name}'")
+    return getattr(import_module(f"cnnfd.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

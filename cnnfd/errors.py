@@ -1,4 +1,4 @@
-"""The error that users can cure, and the words that help them to."""
+"""The errors that users can cure, and the words that help them to."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,10 @@ from difflib import get_close_matches
 
 class InputError(ValueError):
     """The input was refused. The message names the file, the place and the cure; the exit status is 2."""
+
+
+class JobError(RuntimeError):
+    """The job could not be finished, for a cause that the message gives. The exit status is 1."""
 
 
 def listing(names: Iterable[str], limit: int = 12) -> str:

@@ -107,8 +107,7 @@ def _zone(name: str, node: Node, base: Node) -> Zone:
 def _require_si(zone: str, lineage: list[Node]) -> None:
     """The standard lets the nearest node that states a class or units decide them."""
     data_class, units = (
-        next(filter(None, (node.text(kind) for node in lineage)), "")
-        for kind in ("DataClass_t", "DimensionalUnits_t")
+        next(filter(None, (node.text(kind) for node in lineage)), "") for kind in ("DataClass_t", "DimensionalUnits_t")
     )
     if data_class.startswith("Normalized"):
         raise InputError(f"zone '{zone}' is non-dimensional ({data_class}). Export it in SI units")

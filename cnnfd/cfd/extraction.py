@@ -66,6 +66,8 @@ def _sense_of_rotation(integrals: np.ndarray, machine: Machine, rpm: float) -> f
     rotating = np.array([row.rotating for row in machine.rows])
     work = np.diff(machine.fluid.enthalpy(tt))
     euler = shaft_speed(abs(rpm)) * np.diff(angular_momentum) * rotating
+    if work.sum() <= 0:
+        raise InputError("total temperature does not rise through the machine. Only compressors can be learnt")
     sense = float(np.sign(euler @ work))
     mismatch = np.abs(work - sense * euler)
     worst = int(mismatch.argmax())

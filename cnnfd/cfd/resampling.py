@@ -64,8 +64,7 @@ def _facets(surface: list[np.ndarray]) -> Facets:
     flow, area, mass_flow, triangles = (np.concatenate(part, axis=-1) for part in parts)
     if np.abs(area[1]).sum() > AXISYMMETRY_TOLERANCE * area[0].sum():
         raise InputError(
-            "the surface is no surface of revolution across the flow. "
-            "Check the station and 'axis' in the machine file"
+            "the surface is no surface of revolution across the flow. Check the station and 'axis' in the machine file"
         )
     return Facets(flow, area[0], mass_flow, triangles)
 

@@ -1,39 +1,112 @@
-"""One settings class gives a job its command-line options, its Python function and its reference page."""
+"""One settings class gives a job its command-line options, YAML keys, Python function and reference page."""
 
 import dataclasses
 import inspect
+import shlex
 from collections.abc import Callable
-from typing import Any, Generic, ParamSpec, TypeVar
+from pathlib import Path
+from typing import Any, Generic, Literal, ParamSpec, TypeVar
 
 from pydantic import ConfigDict, ValidationError
 
+from cnnfd.batch.ranks import launched
+from cnnfd.batch.work import Work
 from cnnfd.errors import InputError, did_you_mean, listing
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+# How several ranks share a job: not at all, by MPI, by DDP, or by leaving them to the program that it starts.
+Launch = Literal["single", "mpi", "torch", "host"]
 
-SETTINGS = ConfigDict(extra="forbid", use_attribute_docstrings=True, defer_build=True)
+SETTINGS = ConfigDict(extra="forbid", use_attribute_docstrings=True, defer_build=True, allow_inf_nan=False)
+
+
+def flags(setting: str) -> list[str]:
+    return ["-o"] * (setting == "output") + ["--" + setting.replace("_", "-")]
 
 
 class Job(Generic[Arguments, Result]):
     """Call it with the settings class's arguments to run the job."""
 
     def __init__(
-        self, settings: Callable[Arguments, Any], run: Callable[[Any], Result], show: Callable[[Result], None]
+        self,
+        settings: Callable[Arguments, Any],
+        show: Callable[[Any, Result], None],
+        *,
+        run: Callable[[Any], Result] | None = None,
+        plan: Callable[[Any], Work[Result]] | None = None,
+        title: str = "",
+        check: Callable[[Any], object] | None = None,
+        launch: Callable[[Any], Launch] = lambda _: "single",
+        also_reads: Callable[[Any], list[Path]] = lambda _: [],
+        writes_file: bool = False,
     ) -> None:
+        """A job has either `run`, or a `plan` whose progress is shown under `title`.
+
+        `check` refuses what it can without writing anything or importing torch or MPI. Only a job that has
+        one can be a step of a pipeline. `also_reads` gives inputs that the settings name only indirectly.
+        """
         self.settings: Any = settings
-        self.run, self.show = run, show
+        # Kept now: pydantic drops their descriptions when it builds the class on first use.
+        self.fields: dict[str, Any] = dict(vars(settings)["__pydantic_fields__"])
+        self.show, self._run, self.plan, self.title, self.check = show, run, plan, title, check
+        self.launch, self.also_reads, self.writes_file = launch, also_reads, writes_file
         self.__name__ = settings.__name__.lower()
         self.__doc__ = inspect.getdoc(settings)
         self.__signature__ = inspect.signature(settings)
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        return self.run(self.checked(*args, **kwargs))
+
+    def run(self, settings: Any, on_failure: Callable[[BaseException], None] | None = None) -> Result:
+        """`on_failure` hears of an error that is about to abort all the MPI ranks."""
+        ranks = launched()
+        self.check_ranks(settings, ranks.size)
+        if self.plan is None:
+            assert self._run
+            return self._run(settings)
+        if ranks.size == 1:
+            work = self.plan(settings)
+            self.work_on(work)
+            return work.gather()
+        from cnnfd.batch.mpi import on_ranks
+        from cnnfd.commands import terminal
+
+        plan = self.plan
+        with terminal.progress(self.title) as advance:
+            return on_ranks(ranks, lambda: plan(settings), advance, on_failure)
+
+    def work_on(self, work: Work[Result], shard: int = 0, shards: int = 1) -> None:
+        from cnnfd.commands import terminal
+
+        tasks = work.share(shard, shards)
+        with terminal.progress(self.title) as advance:
+            for done, _ in enumerate(work.run(tasks), start=1):
+                advance(done, len(tasks))
+
+    def check_ranks(self, settings: Any, ranks: int) -> None:
+        if ranks > 1 and self.launch(settings) in ("single", "host"):
+            method = f" with --method {settings.method}" if hasattr(settings, "method") else ""
+            raise InputError(
+                f"{self.__name__}{method} runs on one rank, and {ranks} would repeat its work. Ask for one"
+            )
+
+    def checked(self, *args: Any, **kwargs: Any) -> Any:
         try:
-            settings = self.settings(*args, **kwargs)
+            return self.settings(*args, **kwargs)
         except ValidationError as error:
             problem = min(error.errors(), key=lambda e: e["type"] != "unexpected_keyword_argument")
             raise InputError(f"{self.__name__}: {self._explain(problem)}") from None
-        return self.run(settings)
+
+    def command_line(self, settings: Any) -> str:
+        """What a user would type for these settings."""
+        words = ["cnnfd", self.__name__]
+        for field in dataclasses.fields(settings):
+            value = getattr(settings, field.name)
+            if not field.kw_only or value != self.fields[field.name].default:
+                values = value if isinstance(value, tuple) else () if value is True else (value,)
+                words += flags(field.name)[:1] * bool(field.kw_only) + [str(one) for one in values]
+        return shlex.join(words)
 
     def _explain(self, problem: Any) -> str:
         names = [field.name for field in dataclasses.fields(self.settings)]

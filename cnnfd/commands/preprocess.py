@@ -1,16 +1,21 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pydantic import NonNegativeInt, PositiveInt
 from pydantic.dataclasses import dataclass
 
+from cnnfd.batch.work import Work
 from cnnfd.commands.job import SETTINGS, Job
 from cnnfd.errors import InputError
 
 if TYPE_CHECKING:
+    from cnnfd.aero.machine import Machine
+    from cnnfd.data.archive import Archive
+    from cnnfd.data.cases import Cases
     from cnnfd.data.dataset import Dataset
 
 
@@ -33,55 +38,36 @@ class Preprocess:
     """Replace files that this job did not write."""
 
 
-def run(settings: Preprocess) -> Dataset:
-    from cnnfd.aero.machine import Machine
-    from cnnfd.batch.pool import run_all
-    from cnnfd.commands import terminal
+def plan(settings: Preprocess) -> Work[Dataset]:
     from cnnfd.data.archive import Archive
+    from cnnfd.data.dataset import check_output
+
+    machine, cases, files = _read(settings)
+    check_output(settings.output, [settings.cases, settings.machine, *files], settings.overwrite)
+    archive = Archive(cases, files, machine, settings.output)
+    tasks = {row: archive.parts[row].make for row in archive.to_do()}
+    return Work(tasks, partial(_gather, settings, archive), settings.workers)
+
+
+def _read(settings: Preprocess) -> tuple[Machine, Cases, list[Path]]:
+    from cnnfd.aero.machine import Machine
     from cnnfd.data.cases import read_solved_cases
-    from cnnfd.data.files import provenance
-    from cnnfd.data.table import write_csv
     from cnnfd.data.yaml_file import read_yaml
 
     machine = read_yaml(settings.machine, Machine)
-    cases, files = read_solved_cases(settings.cases, machine)
-    _check_outputs(settings, files)
-    archive = Archive(cases, files, machine, settings.output)
-    to_do, set_aside = archive.to_do(), {}
-    with terminal.progress("Pre-processing") as advance:
-        causes = run_all([archive.parts[row].make for row in to_do], settings.workers)
-        for done, (row, cause) in enumerate(zip(to_do, causes, strict=True), start=1):
-            if cause:
-                set_aside[cases.labels[row]] = f"{files[row]}: {cause}"
-            advance(done, len(to_do))
-    _report_set_aside(settings, set_aside, len(cases))
+    return machine, *read_solved_cases(settings.cases, machine)
+
+
+def _gather(settings: Preprocess, archive: Archive) -> Dataset:
+    from cnnfd.data.files import provenance
+    from cnnfd.data.table import write_csv
+
+    labels, set_aside = archive.cases.labels, archive.set_aside()
+    _report_set_aside(settings, set_aside, len(labels))
     record = provenance(asdict(settings), [settings.cases, settings.machine]) | {"set_aside": set_aside}
-    dataset = archive.gather([row for row, label in enumerate(cases.labels) if label not in set_aside], record)
+    dataset = archive.gather([row for row, label in enumerate(labels) if label not in set_aside], record)
     write_csv(settings.output.with_suffix(".csv"), dataset.performance())
     return dataset
-
-
-def _check_outputs(settings: Preprocess, files: list[Path]) -> None:
-    from cnnfd.aero.performance import OVERALL
-    from cnnfd.data.dataset import is_dataset
-    from cnnfd.data.files import refuse_overwrite, require_folder
-
-    if settings.output.is_dir() or settings.output.suffix.lower() == ".csv":
-        raise InputError(f"{settings.output}: the output is an HDF5 file. Name one, such as data.h5")
-    require_folder(settings.output.parent)
-    table = settings.output.with_suffix(".csv")
-    inputs = {path.resolve() for path in (settings.cases, settings.machine, *files)}
-    for path in (settings.output, table):
-        if path.resolve() in inputs:
-            raise InputError(f"{path}: the job would write over this input. Give the output another name")
-    if settings.overwrite:
-        return
-    if settings.output.exists() and not is_dataset(settings.output):
-        raise refuse_overwrite(settings.output)
-    if table.exists():
-        with table.open("rb") as file:
-            if not file.readline().startswith(",".join(["case", *OVERALL]).encode()):
-                raise refuse_overwrite(table)
 
 
 def _report_set_aside(settings: Preprocess, set_aside: dict[str, str], total: int) -> None:
@@ -100,7 +86,7 @@ def _report_set_aside(settings: Preprocess, set_aside: dict[str, str], total: in
         )
 
 
-def show(dataset: Dataset) -> None:
+def show(settings: object, dataset: Dataset) -> None:
     from cnnfd.commands import terminal
 
     grid, set_aside = dataset.machine.grid, len(dataset.record["set_aside"])
@@ -111,4 +97,13 @@ def show(dataset: Dataset) -> None:
     )
 
 
-preprocess = Job(Preprocess, run, show)
+preprocess = Job(
+    Preprocess,
+    show,
+    plan=plan,
+    title="Pre-processing",
+    check=plan,
+    launch=lambda _: "mpi",
+    also_reads=lambda settings: _read(settings)[2],
+    writes_file=True,
+)

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors.numpy import load_file, save
 
 from cnnfd.aero.machine import Machine
 from cnnfd.cfd.extraction import extract
+from cnnfd.data.arrays import read_arrays, write_arrays
 from cnnfd.data.cases import INLET, Cases
 from cnnfd.data.dataset import Dataset, is_dataset, write_dataset
 from cnnfd.data.files import digest, stamp, write_bytes
@@ -32,20 +32,26 @@ class Part:
     def key(self) -> str:
         return self.path.stem
 
-    def make(self) -> str | None:
-        """Writes the part, or returns why the case must be set aside."""
+    @property
+    def refusal(self) -> Path:
+        """Stands in place of the part of a bad case, and holds the cause."""
+        return self.path.with_suffix(".refused")
+
+    def make(self) -> None:
         try:
-            fields, edges, inlet = extract(self.source, self.machine, self.rpm)
+            write_arrays(self.path, self._flow())
         except InputError as error:
-            return str(error)
+            write_bytes(self.refusal, f"{self.source}: {error}".encode())
+
+    def _flow(self) -> dict[str, np.ndarray]:
+        fields, edges, inlet = extract(self.source, self.machine, self.rpm)
         for name, measured in zip(INLET, inlet, strict=True):
             if abs(self.stated_inlet.get(name, measured) / measured - 1) > INLET_TOLERANCE:
-                return (
+                raise InputError(
                     f"the table gives {name} as {self.stated_inlet[name]:g}, but the solution has "
                     f"{measured:g}. Correct the column, in SI units, or remove it"
                 )
-        write_bytes(self.path, save({"fields": fields, "edges": edges}))
-        return None
+        return {"fields": fields, "edges": edges}
 
 
 class Archive:
@@ -69,8 +75,13 @@ class Archive:
         return [
             row
             for row, part in enumerate(self.parts)
-            if part.key not in self._earlier_rows and not part.path.exists()
+            if part.key not in self._earlier_rows and not (part.path.exists() or part.refusal.exists())
         ]
+
+    def set_aside(self) -> dict[str, str]:
+        """Each bad case's cause."""
+        labelled = zip(self.cases.labels, self.parts, strict=True)
+        return {label: part.refusal.read_bytes().decode() for label, part in labelled if part.refusal.exists()}
 
     def gather(self, rows: list[int], record: dict[str, Any]) -> Dataset:
         parts = [self.parts[row] for row in rows]
@@ -84,6 +95,6 @@ class Archive:
 
     def _flow(self, part: Part) -> dict[str, np.ndarray]:
         if self._earlier and part.key in self._earlier_rows:
-            case = self._earlier.take([self._earlier_rows[part.key]])
-            return {"fields": case.fields()[0], "edges": case.annulus.edges[0]}
-        return load_file(part.path)
+            (flow,) = self._earlier.take([self._earlier_rows[part.key]]).flows()
+            return flow
+        return read_arrays(part.path)[0]

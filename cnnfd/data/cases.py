@@ -98,11 +98,19 @@ def read_solved_cases(path: Path, machine: Machine) -> tuple[Cases, list[Path]]:
     return cases, [path.parent / Path(file.replace("\\", "/")).expanduser() for file in files]
 
 
-def cases_of(table: Table, machine: Machine) -> Cases:
-    notes = [name for name in table.cells.columns if name.lower().startswith("note.")]
-    columns = [name for name in table.cells.columns if name.lower() not in BOOKKEEPING and name not in notes]
+def input_columns(table: Table) -> list[str]:
+    columns = [name for name in table.cells.columns if name.lower() not in BOOKKEEPING and not _is_note(name)]
     if len(columns) > MAX_INPUTS:
         raise table.refusal(f"there are {len(columns)} inputs, and the limit is {MAX_INPUTS}. Remove some")
+    return columns
+
+
+def _is_note(column: str) -> bool:
+    return column.lower().startswith("note.")
+
+
+def cases_of(table: Table, machine: Machine) -> Cases:
+    columns, notes = input_columns(table), filter(_is_note, table.cells.columns)
     names: dict[str, str] = {}
     for column in columns:
         try:
@@ -135,5 +143,7 @@ def _check_splits(table: Table, cases: Cases) -> None:
             raise table.refusal(f"'{split}' is no split. Use {listing(SPLITS)} or a blank", row, "split")
         if split and group and sides.setdefault(group, split) != split:
             raise table.refusal(
-                f"group '{group}' is in both {sides[group]} and {split}. Keep a group on one side", row, "split"
+                f"group '{group}' is in both {sides[group]} and {split}. Keep a group on one side",
+                row,
+                "split",
             )

@@ -14,9 +14,16 @@ import polars as pl
 from cnnfd.aero.annulus import Annulus, span_centres
 from cnnfd.aero.averaging import INTEGRALS, VARIABLES, plane_integrals
 from cnnfd.aero.machine import Machine
-from cnnfd.aero.performance import MeanLine
+from cnnfd.aero.performance import OVERALL, MeanLine
 from cnnfd.data.cases import INLET, Cases
-from cnnfd.data.files import FORMAT_VERSION, atomic, require_readable_version
+from cnnfd.data.files import (
+    FORMAT_VERSION,
+    atomic,
+    refuse_input_as_output,
+    refuse_overwrite,
+    require_folder,
+    require_readable_version,
+)
 from cnnfd.errors import InputError
 
 FORMAT = "cnnfd dataset"
@@ -77,6 +84,19 @@ class Dataset:
                 fields[index] = stored[row]
             return fields
 
+    def flows(self) -> Iterator[dict[str, np.ndarray]]:
+        """One case at a time, as `write_dataset` takes them."""
+        with _reading(self.path) as file:
+            for row, edges in zip(self.rows, self.annulus.edges, strict=True):
+                yield {"fields": file["fields"][row], "edges": edges}
+
+    def require_layout(self, machine: Machine, owner: str) -> None:
+        for name, theirs in machine.layout().items():
+            if self.machine.layout()[name] != theirs:
+                raise InputError(
+                    f"{self.path}: it differs from {owner} in '{name}'. Pre-process it with the same machine file"
+                )
+
     @property
     def inlet(self) -> np.ndarray:
         """(case, 2): the measured total pressure and temperature."""
@@ -100,6 +120,23 @@ def is_dataset(path: Path) -> bool:
             return True
     except InputError:
         return False
+
+
+def check_output(path: Path, inputs: list[Path], overwrite: bool) -> None:
+    """Refuses a path for a dataset if that, or its performance table, would replace something of the user's."""
+    if path.is_dir() or path.suffix.lower() == ".csv":
+        raise InputError(f"{path}: the output is an HDF5 file. Name one, such as data.h5")
+    require_folder(path.parent)
+    table = path.with_suffix(".csv")
+    refuse_input_as_output(inputs, [path, table])
+    if overwrite:
+        return
+    if path.exists() and not is_dataset(path):
+        raise refuse_overwrite(path)
+    if table.exists():
+        with table.open("rb") as file:
+            if not file.readline().startswith(",".join(["case", *OVERALL]).encode()):
+                raise refuse_overwrite(table)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -28,6 +28,11 @@ def read_text(path: Path, limit: int) -> str:
         raise InputError(f"{path}: it is not UTF-8 text. Save it as such (in Excel, 'CSV UTF-8')") from None
 
 
+def sync(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """A temporary path that becomes `path`, in one step, if the block succeeds."""
@@ -35,8 +40,7 @@ def atomic(path: Path) -> Iterator[Path]:
     temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     try:
         yield temporary
-        with temporary.open("rb+") as file:
-            os.fsync(file.fileno())
+        sync(temporary)
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
@@ -92,6 +96,13 @@ def refuse_overwrite(path: Path) -> InputError:
     )
 
 
+def refuse_input_as_output(inputs: list[Path], outputs: list[Path]) -> None:
+    written = {path.resolve() for path in outputs}
+    for path in inputs:
+        if path.resolve() in written:
+            raise InputError(f"{path}: the job would write over this input. Choose another output")
+
+
 def require_folder(path: Path) -> None:
     """Refuses a path that cannot become a folder."""
     blocking = next(place for place in (path, *path.parents) if place.exists())
@@ -117,8 +128,8 @@ class OutputFolder:
             if (path / name).exists() and name not in self._earlier and not overwrite:
                 raise refuse_overwrite(path / name)
 
-    def claim(self, record: dict[str, Any]) -> None:
+    def claim(self, record: dict[str, Any], keep: Collection[str] = ()) -> None:
         """Clears out the earlier run, so that the folder never holds a mixture of two."""
-        for name in self._earlier:
+        for name in set(self._earlier) - set(keep):
             (self.path / name).unlink(missing_ok=True)
         write_json(self.path / RECORD, self._record | {self.job: record | {"files": self.names}})

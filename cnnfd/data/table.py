@@ -3,9 +3,12 @@
 import csv
 import io
 import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -16,6 +19,7 @@ from cnnfd.errors import InputError
 LIMIT_MB = 1000
 TITLE_LINES = 50
 FORMULA_START = r"[=+\-@\t\r]"
+PLAIN_NUMBER = r"^-\d+(\.\d+)?([eE][+-]?\d+)?$"
 DECIMAL_COMMA = r"^[+-]?\d*,\d+([eE][+-]?\d+)?$"
 THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
 
@@ -24,10 +28,10 @@ THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
 class Table:
     """Cells as text, trimmed, with the line of the file that each row came from."""
 
-    path: Path
+    source: str
     header_line: int
     cells: pl.DataFrame
-    lines: list[int]
+    lines: Sequence[int]
 
     def column(self, name: str) -> str | None:
         """The column's name as the file spells it."""
@@ -38,23 +42,26 @@ class Table:
         column = self.column(name)
         if column is None:
             return [""] * len(self.lines)
-        return self.cells[column].str.replace(f"^'({FORMULA_START})", "$1").to_list()
+        return self.cells[column].cast(pl.String).fill_null("").str.replace(f"^'({FORMULA_START})", "$1").to_list()
 
     def refusal(self, message: str, row: int | None = None, column: str | None = None) -> InputError:
+        return InputError(f"{self.place(row)}{f', column {column!r}' if column else ''}: {message}")
+
+    def place(self, row: int | None = None) -> str:
         line = self.header_line if row is None else self.lines[row]
-        return InputError(f"{self.path}, line {line}{f', column {column!r}' if column else ''}: {message}")
+        return f"{self.source}, line {line}" if line else self.source
 
     def numbers(self, columns: list[str]) -> np.ndarray:
         """(row, column)"""
         text = self.cells.select(pl.nth([self.cells.columns.index(column) for column in columns]))
         values = text.cast(pl.Float64, strict=False).to_numpy()
         if not np.isfinite(values).all():
-            text = text.select(pl.all().str.replace("\N{MINUS SIGN}", "-"))
+            text = text.select(pl.all().cast(pl.String).fill_null("").str.replace("\N{MINUS SIGN}", "-"))
             if _has_decimal_commas(pl.concat(text.get_columns())):
                 text = text.select(pl.all().str.replace(",", ".", literal=True))
             values = text.cast(pl.Float64, strict=False).to_numpy()
         for row, index in np.argwhere(~np.isfinite(values))[:1].tolist():
-            cell = self.cells[row, columns[index]]
+            cell = self.text(columns[index])[row]
             if not cell:
                 problem = "the cell is blank. Give its value; a blank is never read as zero"
             elif "," in cell:
@@ -81,7 +88,7 @@ def read_table(path: Path, label: str) -> Table:
     except csv.Error as error:
         raise InputError(f"{path}: it is not CSV ({error}). Save it as 'CSV UTF-8'") from None
     (_, header), *body = [(line, row) for line, row in numbered if line >= header_line]
-    header = [name.strip() for name in header]
+    header = [re.sub(f"^'(?={FORMULA_START})", "", name.strip()) for name in header]
     for line, row in body:
         if any(cell.strip() for cell in row[len(header) :]):
             raise InputError(
@@ -100,7 +107,26 @@ def read_table(path: Path, label: str) -> Table:
             columns[name.lower()] = series
         elif (series != "").any():
             raise InputError(f"{path}, line {header_line}: column {index + 1} has no name. Name or remove it")
-    table = Table(path, header_line, pl.DataFrame(list(columns.values())), [line for line, _ in body])
+    table = Table(str(path), header_line, pl.DataFrame(list(columns.values())), [line for line, _ in body])
+    _check_labels(table, label)
+    return table
+
+
+def table_of(columns: pl.DataFrame | Mapping[str, Any], label: str) -> Table:
+    """A table given in Python. Single values serve every row, and rows without labels are numbered."""
+    if not isinstance(columns, pl.DataFrame):
+        try:
+            arrays = np.broadcast_arrays(*(np.atleast_1d(columns[name]) for name in columns))
+            columns = pl.DataFrame(
+                {name: array.tolist() for name, array in zip(columns, arrays, strict=True)}, strict=False
+            )
+        except ValueError:
+            raise InputError("the table: its columns differ in length. Give each one value, or one a row") from None
+    if columns.is_empty():
+        raise InputError(f"the table: it is empty. Give a value of each input for each {label}")
+    if label not in map(str.lower, columns.columns):
+        columns = columns.with_row_index(label, offset=1)
+    table = Table("the table", 0, columns, range(1, len(columns) + 1))
     _check_labels(table, label)
     return table
 
@@ -109,7 +135,10 @@ def _find_header(text: str, label: str, path: Path) -> tuple[str, int]:
     found = []
     for number, line in enumerate(islice(io.StringIO(text), TITLE_LINES), start=1):
         for delimiter in ",;\t|":
-            names = [name.strip().lower() for name in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+            names = [
+                name.strip().lower()
+                for name in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            ]
             if label in names:
                 found.append((sum(map(bool, names)), -number, delimiter))
     if not found:
@@ -128,9 +157,26 @@ def _check_labels(table: Table, label: str) -> None:
             raise table.refusal(f"'{text}' is already on line {first}. Give each row its own label", row, label)
 
 
+def spreadsheet_safe(frame: pl.DataFrame) -> pl.DataFrame:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe, which reading drops."""
+    text = pl.col(pl.String)
+    guarded = (
+        pl.when(text.str.contains(PLAIN_NUMBER)).then(text).otherwise(text.str.replace(f"^({FORMULA_START})", "'$1"))
+    )
+    return frame.with_columns(guarded).rename(lambda name: re.sub(f"^(?={FORMULA_START})", "'", name))
+
+
+@contextmanager
+def csv_writer(path: Path) -> Iterator[Callable[[pl.DataFrame], None]]:
+    """Appends frames to one file."""
+    with atomic(path) as temporary, temporary.open("wb", buffering=0) as file:
+
+        def append(frame: pl.DataFrame) -> None:
+            spreadsheet_safe(frame).write_csv(file, include_header=file.tell() == 0)
+
+        yield append
+
+
 def write_csv(path: Path, frame: pl.DataFrame) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe, which `Table.text` drops."""
-    safe = frame.with_columns(pl.col(pl.String).str.replace(f"^({FORMULA_START})", "'$1"))
-    safe.columns = [re.sub(f"^({FORMULA_START})", r"'\1", name) for name in frame.columns]
-    with atomic(path) as temporary:
-        safe.write_csv(temporary)
+    with csv_writer(path) as append:
+        append(frame)

@@ -27,7 +27,7 @@ class TextLoader(yaml.SafeLoader):
 
 
 for _kind in ("bool", "int", "float", "timestamp"):
-    TextLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", TextLoader.construct_yaml_str)
+    TextLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", lambda loader, node: node.value)
 
 
 def read_yaml(path: Path, schema: type[Schema]) -> Schema:
@@ -69,7 +69,8 @@ def _explain(problem: Any, keys: list[str], schema: type[BaseModel]) -> str:
         sections = [schema]
         for key in keys[:-1]:
             fields = [section.model_fields[key] for section in sections if key in section.model_fields]
-            sections = [inner for field in fields for inner in _sections(field.annotation)]
+            # A key that is no field is one of the user's own names, in a mapping of sections.
+            sections = [inner for field in fields for inner in _sections(field.annotation)] if fields else sections
         valid = [name for section in sections for name in section.model_fields]
         return f"'{last}' is not a key here. Use one of {listing(valid)}.{did_you_mean(last, valid)}"
     where = f"under '{keys[-1]}', " if keys else ""

@@ -1,0 +1,3 @@
+from cnnfd.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,67 @@
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic.dataclasses import dataclass
+
+from cnnfd.commands.job import SETTINGS, Job
+
+if TYPE_CHECKING:
+    from cnnfd.studies.evaluation import Evaluation
+
+METRICS, ERRORS, REPORT = "metrics.csv", "errors.csv", "report.html"
+
+
+@dataclass(frozen=True, config=SETTINGS)
+class Evaluate:
+    """Score a model on the cases of a dataset that it has not seen, and write a report.
+
+    A modal model that has seen them all is scored by cross-validation.
+    """
+
+    model: Path
+    """The model's folder."""
+    data: Path
+    """The dataset."""
+    _: KW_ONLY
+    output: Path
+    """The folder for metrics.csv, errors.csv and report.html."""
+    overwrite: bool = False
+    """Replace files that this job did not write."""
+
+
+def run(settings: Evaluate) -> Evaluation:
+    from cnnfd.commands import terminal
+    from cnnfd.data.dataset import Dataset
+    from cnnfd.data.files import OutputFolder, provenance, write_bytes
+    from cnnfd.data.table import write_csv
+    from cnnfd.report.page import evaluation_page
+    from cnnfd.studies.evaluation import Evaluation
+    from cnnfd.surrogate.model import MODEL_FILE, Model
+
+    model, dataset = Model.load(settings.model), Dataset.open(settings.data)
+    folder = OutputFolder(settings.output, "evaluate", [METRICS, ERRORS, REPORT], settings.overwrite)
+    with terminal.progress("Evaluating") as advance:
+        evaluation = Evaluation.of(model, dataset, advance)
+    record = provenance(asdict(settings), [settings.model / MODEL_FILE, settings.data])
+    record |= {"seed": model.record["seed"], "basis": evaluation.basis}
+    page = evaluation_page(evaluation, record)
+    folder.claim(record)
+    write_csv(settings.output / METRICS, evaluation.metrics)
+    write_csv(settings.output / ERRORS, evaluation.errors)
+    write_bytes(settings.output / REPORT, page.encode())
+    return evaluation
+
+
+def show(settings: Evaluate, evaluation: Evaluation) -> None:
+    from cnnfd.commands import terminal
+    from cnnfd.report.summary import headline
+
+    terminal.say(f"Cases scored: {len(evaluation.errors)}, {evaluation.basis}.")
+    terminal.table(*headline(evaluation.metrics))
+    terminal.say(f"Worst cases: {', '.join(evaluation.errors['case'][:3])}\nReport: {settings.output / REPORT}")
+
+
+evaluate = Job(Evaluate, show, run=run)

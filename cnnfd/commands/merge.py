@@ -1,0 +1,63 @@
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field
+from pydantic.dataclasses import dataclass
+
+from cnnfd.commands.job import SETTINGS, Job
+from cnnfd.commands.preprocess import show
+
+if TYPE_CHECKING:
+    from cnnfd.data.cases import Cases
+    from cnnfd.data.dataset import Dataset
+
+
+@dataclass(frozen=True, config=SETTINGS)
+class Merge:
+    """Join datasets of one machine. A case that is in several, unchanged, is kept once."""
+
+    data: Annotated[tuple[Path, ...], Field(min_length=1)]
+    """The datasets, or folders of them."""
+    _: KW_ONLY
+    output: Path
+    """The dataset to write. Its performance table goes beside it, as NAME.csv."""
+    bits: Annotated[int, Field(ge=10, le=23)] | None = None
+    """Compress the fields, keeping this many of the 23 bits of each mantissa."""
+    overwrite: bool = False
+    """Replace files that this job did not write."""
+
+
+def check(settings: Merge) -> tuple[list[Dataset], Cases]:
+    from cnnfd.data.dataset import Dataset, check_output
+    from cnnfd.data.merging import merged
+
+    paths = [file for path in settings.data for file in (sorted(path.glob("*.h5")) if path.is_dir() else []) or [path]]
+    check_output(settings.output, paths, settings.overwrite)
+    return merged([Dataset.open(path) for path in paths])
+
+
+def run(settings: Merge) -> Dataset:
+    from cnnfd.data.dataset import Dataset, write_dataset
+    from cnnfd.data.files import provenance
+    from cnnfd.data.merging import rounded
+    from cnnfd.data.table import write_csv
+
+    parts, cases = check(settings)
+    record = provenance(asdict(settings), [part.path for part in parts])
+    record["set_aside"] = {
+        label: cause
+        for part in parts
+        for label, cause in part.record.get("set_aside", {}).items()
+        if label not in cases.labels
+    }
+    flows = (flow | {"fields": rounded(flow["fields"], settings.bits)} for part in parts for flow in part.flows())
+    write_dataset(settings.output, parts[0].machine, cases, flows, record, compress=bool(settings.bits))
+    dataset = Dataset.open(settings.output)
+    write_csv(settings.output.with_suffix(".csv"), dataset.performance())
+    return dataset
+
+
+merge = Job(Merge, show, run=run, check=check, writes_file=True)

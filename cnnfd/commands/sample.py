@@ -1,0 +1,61 @@
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic.dataclasses import dataclass
+
+from cnnfd.commands.job import SETTINGS, Job
+from cnnfd.errors import InputError
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+@dataclass(frozen=True, config=SETTINGS)
+class Sample:
+    """Make a case table: a Latin hypercube, a Sobol sequence, speed lines, or builds at each point."""
+
+    space: Path
+    """The sampling plan (YAML)."""
+    _: KW_ONLY
+    output: Path
+    """The case table to write (CSV)."""
+    overwrite: bool = False
+    """Replace a table that differs."""
+
+
+def check(settings: Sample) -> pl.DataFrame:
+    from cnnfd.data.files import require_folder
+    from cnnfd.data.sampling import Space
+    from cnnfd.data.yaml_file import read_yaml
+
+    if settings.output.is_dir() or settings.output.suffix.lower() != ".csv":
+        raise InputError(f"{settings.output}: the output is a CSV file. Name one, such as cases.csv")
+    require_folder(settings.output.parent)
+    return read_yaml(settings.space, Space).cases()
+
+
+def run(settings: Sample) -> pl.DataFrame:
+    from cnnfd.data.files import provenance, write_bytes, write_json
+    from cnnfd.data.table import spreadsheet_safe
+
+    cases = check(settings)
+    content = spreadsheet_safe(cases).write_csv().encode()
+    if not settings.output.exists() or settings.output.read_bytes() != content:
+        # Users add to these tables, and CFD may have been run from one.
+        if settings.output.exists() and not settings.overwrite:
+            raise InputError(f"{settings.output}: it holds another table. Choose another output, or pass --overwrite")
+        write_json(settings.output.with_suffix(".cnnfd.json"), provenance(asdict(settings), [settings.space]))
+        write_bytes(settings.output, content)
+    return cases
+
+
+def show(settings: Sample, cases: pl.DataFrame) -> None:
+    from cnnfd.commands import terminal
+
+    terminal.say(f"Wrote {settings.output}. Cases: {len(cases)}. Inputs: {cases.width - 1}.")
+
+
+sample = Job(Sample, show, run=run, check=check, writes_file=True)

@@ -1,0 +1,156 @@
+"""Running a solver on each case. Every attempt has a new folder, so none is overwritten or taken for another.
+
+cases/LABEL/outcome.json        how the case ended, and for which inputs and command
+cases/LABEL/1/, 2/, ...         an attempt's inputs.json, solver.log, solution and notes.json
+"""
+
+import contextlib
+import json
+import re
+import signal
+import subprocess
+import threading
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from cnnfd.data.files import digest, sync, write_json
+from cnnfd.data.solver_command import SolverCommand
+
+CASES, OUTCOME, INPUTS, LOG, NOTES = "cases", "outcome.json", "inputs.json", "solver.log", "notes.json"
+GRACE = 0.5  # seconds for the signal that ended a solver to reach us too, if it was meant for the campaign
+
+
+@dataclass(frozen=True)
+class Case:
+    label: str
+    cells: dict[str, str]  # for placeholders
+    inputs: dict[str, float]
+
+    @property
+    def folder_name(self) -> str:
+        """The label if any file system keeps it apart from all others; else a tamed form with a digest."""
+        if re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,79}", self.label):
+            return self.label
+        return f"{re.sub(r'[^A-Za-z0-9_]+', '_', self.label)[:60]}+{digest(self.label)[:10]}"
+
+
+@dataclass
+class Campaign:
+    folder: Path
+    command: SolverCommand
+    solution: str
+    timeout: float | None
+    retries: int
+    _stopping: threading.Event = field(default_factory=threading.Event)
+    _running: set[int] = field(default_factory=set)
+
+    def outcome(self, case: Case) -> dict[str, Any] | None:
+        """None if the case is still to run. A failure stands until the time-out or the retries change."""
+        try:
+            outcome: dict[str, Any] = json.loads((self._home(case) / OUTCOME).read_bytes())
+        except FileNotFoundError:
+            return None
+        if outcome["cause"] is None:
+            stands = (self.folder / outcome["attempt"] / self.solution).is_file()
+        else:
+            stands = outcome["limits"] == [self.timeout, self.retries]
+        return outcome if stands and outcome["key"] == self._key(case) else None
+
+    def run(self, case: Case) -> None:
+        for attempt in range(1, self.retries + 2):
+            folder = self._new_folder(case)
+            cause = self._attempt(case, folder, attempt)
+            if cause and self._stopping.wait(GRACE):
+                return
+            if cause is None:
+                sync(folder / self.solution)
+                break
+        outcome = {
+            "key": self._key(case),
+            "limits": [self.timeout, self.retries],
+            "cause": cause,
+            "attempts": attempt,
+        }
+        write_json(self._home(case) / OUTCOME, outcome | {"attempt": folder.relative_to(self.folder).as_posix()})
+
+    def stop(self) -> None:
+        self._stopping.set()
+        for process in list(self._running):
+            _kill(process)
+
+    def notes(self, outcome: dict[str, Any]) -> dict[str, str]:
+        """What the solver said of its solution, such as how well it converged."""
+        return _notes(self.folder / outcome["attempt"])
+
+    def _home(self, case: Case) -> Path:
+        return self.folder / CASES / case.folder_name
+
+    def _key(self, case: Case) -> str:
+        blanks = {"folder": "", "inputs": "", "file": self.solution, "attempt": "", "case": case.label}
+        return digest(self.command.filled(case.cells | blanks), case.inputs)
+
+    def _new_folder(self, case: Case) -> Path:
+        for number in count(1):
+            with contextlib.suppress(FileExistsError):
+                (folder := self._home(case) / str(number)).mkdir(parents=True)
+                break
+        return folder
+
+    def _attempt(self, case: Case, folder: Path, attempt: int) -> str | None:
+        """Why it failed, if it did."""
+        write_json(folder / INPUTS, case.inputs)
+        own = {
+            "case": case.label,
+            "folder": folder,
+            "inputs": folder / INPUTS,
+            "file": folder / self.solution,
+        }
+        words = self.command.filled(
+            case.cells | {name: str(value) for name, value in own.items()} | {"attempt": str(attempt)}
+        )
+        # The solver stays in our process group, so that whatever ends the campaign ends it too.
+        with (folder / LOG).open("wb") as log:
+            process = subprocess.Popen(words, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        self._running.add(process.pid)
+        try:
+            status = process.wait(0 if self._stopping.is_set() else self.timeout)
+        except subprocess.TimeoutExpired:
+            _kill(process.pid)
+            process.wait()
+            return f"timed out after {self.timeout} s"
+        finally:
+            self._running.discard(process.pid)
+        if status:
+            ending = f"exit status {status}" if status > 0 else f"killed ({signal.strsignal(-status)})"
+            return ": ".join(filter(None, (ending, last_line(folder / LOG))))
+        if not (folder / self.solution).is_file():
+            return f"the solver wrote no {self.solution}. Pass it {{file}}, or give its file's name as --solution"
+        try:
+            _notes(folder)
+        except (ValueError, AttributeError):
+            return f"the solver's {NOTES} is not a JSON object"
+        return None
+
+
+def last_line(log: Path) -> str:
+    with log.open("rb") as file:
+        file.seek(max(log.stat().st_size - 300, 0))
+        return file.read().decode(errors="replace").strip().rpartition("\n")[2].strip()
+
+
+def _notes(folder: Path) -> dict[str, str]:
+    notes = json.loads((folder / NOTES).read_bytes()) if (folder / NOTES).is_file() else {}
+    return {f"note.{name}": str(value) for name, value in notes.items()}
+
+
+def _kill(pid: int) -> None:
+    """The process and all that it started, such as MPI ranks."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        parent = psutil.Process(pid)
+        for process in (parent, *parent.children(recursive=True)):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()

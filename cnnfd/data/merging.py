@@ -1,0 +1,54 @@
+"""Joining datasets, and making them small enough to keep."""
+
+import numpy as np
+
+from cnnfd.data.cases import Cases
+from cnnfd.data.dataset import Dataset
+from cnnfd.errors import InputError, listing
+
+MANTISSA = 23
+
+
+def merged(datasets: list[Dataset]) -> tuple[list[Dataset], Cases]:
+    """What each dataset adds to those before it, and all of those cases."""
+    first, parts, values = datasets[0], [], []
+    names = [name.lower() for name in first.cases.names]
+    known: dict[str, tuple[Dataset, bytes]] = {}
+    for dataset in datasets:
+        if dataset.record.get("predicted"):
+            raise InputError(f"{dataset.path}: it holds predictions, which must not pass for CFD. Leave it out")
+        dataset.require_layout(first.machine, str(first.path))
+        own = [name.lower() for name in dataset.cases.names]
+        if odd := sorted(set(own) ^ set(names)):
+            raise InputError(
+                f"{dataset.path}: only one of it and {first.path} has {listing(odd)}. Add the column to the other's "
+                "table, with the value that its cases had, and pre-process that again"
+            )
+        ordered, new = dataset.cases.values[:, [own.index(name) for name in names]], []
+        for row, label in enumerate(dataset.cases.labels):
+            content = ordered[row].tobytes() + dataset.integrals[row].tobytes()
+            if label not in known:
+                known[label] = dataset, content
+                new.append(row)
+            elif known[label][1] != content:
+                raise InputError(
+                    f"{dataset.path}: its case '{label}' differs from the one in {known[label][0].path}. "
+                    "Relabel one in its table, and pre-process that again"
+                )
+        parts.append(dataset.take(new))
+        values.append(ordered[new])
+    every = [part.cases for part in parts]
+    notes = {
+        name: [note for cases in every for note in cases.notes.get(name, [""] * len(cases))]
+        for name in dict.fromkeys(name for cases in every for name in cases.notes)
+    }
+    splits, groups = ([text for cases in every for text in getattr(cases, key)] for key in ("splits", "groups"))
+    return parts, Cases(list(known), first.cases.names, np.concatenate(values), splits, groups, notes)
+
+
+def rounded(values: np.ndarray, bits: int | None) -> np.ndarray:
+    """To the nearest float32 whose mantissa ends in zeros after `bits`: a relative error of 2^-(bits + 1)."""
+    if bits is None or bits >= MANTISSA:
+        return values
+    step = np.uint32(1 << (MANTISSA - bits))
+    return ((values.view(np.uint32) + step // 2) & ~(step - np.uint32(1))).view(np.float32)

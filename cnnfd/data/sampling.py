@@ -1,0 +1,172 @@
+"""Sampling plans: builds drawn from ranges or tolerances, points along speed lines, and the two crossed."""
+
+import warnings
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+import polars as pl
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+
+from cnnfd.aero.machine import Section
+from cnnfd.data.cases import BOOKKEEPING, RESULTS
+
+MOST_CASES = 10_000_000
+MOST_VALUES = 500_000_000
+FIGURES = 7  # significant ones in a table
+SPAN_CONTROLS = 3
+
+
+def _ends(value: Any) -> Any:
+    """A number stands for a range of no length."""
+    if isinstance(value, list | tuple) and len(value) != 2:
+        raise ValueError("give one number, or two as [from, to]")
+    return value if isinstance(value, list | tuple) else (value, value)
+
+
+def _variation(value: Any) -> Any:
+    return value if isinstance(value, dict | Variation) else dict(zip(("low", "high"), _ends(value), strict=True))
+
+
+class Variation(Section):
+    """Even between low and high or, given a deviation, normal about the mean and cut off at them."""
+
+    low: float | None = None
+    high: float | None = None
+    mean: float | None = None
+    deviation: float | None = Field(default=None, gt=0)
+    baseline: float | None = None
+    sections: int | None = Field(default=None, ge=2, le=100)
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if (self.mean is None) != (self.deviation is None) or (self.mean is None and None in (self.low, self.high)):
+            raise ValueError("give a number, [low, high], {low: ..., high: ...} or {mean: ..., deviation: ...}")
+        low, high = self.bounds
+        if low > high or (self.deviation and low == high):
+            raise ValueError(f"low ({low:g}) is not below high ({high:g}): swap them")
+        return self
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return -np.inf if self.low is None else self.low, np.inf if self.high is None else self.high
+
+    @property
+    def nominal(self) -> float:
+        return next(value for value in (self.baseline, self.mean, sum(self.bounds) / 2) if value is not None)
+
+    @property
+    def freedoms(self) -> int:
+        return 0 if self.low == self.high and not self.deviation else min(self.sections or 1, SPAN_CONTROLS)
+
+    def columns(self, name: str) -> list[str]:
+        return [f"{name}.{section + 1}" for section in range(self.sections)] if self.sections else [name]
+
+    def values(self, uniform: np.ndarray) -> np.ndarray:
+        """(draw, freedom) in the unit cube to (draw, column).
+
+        Sections lie on a Bezier curve from hub to casing, which is smooth and stays within the bounds.
+        """
+        from scipy.special import comb, ndtr, ndtri
+
+        low, high = self.bounds
+        if not self.freedoms:
+            return np.full((len(uniform), self.sections or 1), low)
+        if self.mean is None or self.deviation is None:
+            controls = low + (high - low) * uniform
+        else:
+            first, last = ndtr((np.array(self.bounds) - self.mean) / self.deviation)
+            controls = (self.mean + self.deviation * ndtri(first + (last - first) * uniform)).clip(low, high)
+        span, order = np.linspace(0, 1, self.sections or 1), np.arange(self.freedoms)[:, None]
+        return np.asarray(controls @ (comb(order[-1], order) * span**order * (1 - span) ** order[::-1]))
+
+
+class SpeedLine(Section):
+    """Evenly spaced points. Each other key is an input, either constant or running [from, to]."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Annotated[tuple[float, float], BeforeValidator(_ends)]] = Field(init=False)
+    points: int = Field(ge=1, le=MOST_CASES)
+
+
+class Space(Section):
+    method: Literal["latin_hypercube", "sobol", "random"] = "latin_hypercube"
+    count: int | None = Field(default=None, ge=1, le=MOST_CASES)
+    seed: int = Field(default=0, ge=0)
+    baseline: bool = True
+    label: str | None = None
+    inputs: dict[str, Annotated[Variation, BeforeValidator(_variation)]] = Field(default_factory=dict)
+    speed_lines: tuple[SpeedLine, ...] = ()
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        varies = any(variation.freedoms for variation in self.inputs.values())
+        if varies and self.count is None:
+            raise ValueError("the key 'count' is missing. Add it, with the number of cases to draw")
+        if not varies and (self.count or not self.speed_lines):
+            raise ValueError("nothing varies: give some input as [low, high] with a count, or add speed_lines")
+        along = [sorted(line.__pydantic_extra__) for line in self.speed_lines] or [[]]
+        if any(names != along[0] for names in along) or (self.speed_lines and not along[0]):
+            raise ValueError("every speed line must give the same inputs, such as rpm and throttle")
+        names = [name.strip().lower() for name in (*self.drawn_names, *along[0])]
+        for name in names:
+            if names.count(name) > 1:
+                raise ValueError(f"'{name}' is given twice: keep it under either inputs or speed_lines")
+            if not name or name in (*BOOKKEEPING, *RESULTS, "build", "point"):
+                raise ValueError(f"'{name}' cannot be an input: choose another name")
+        cases = (self.count or 1) * max(sum(line.points for line in self.speed_lines), 1)
+        if cases > MOST_CASES or cases * len(names) > MOST_VALUES:
+            raise ValueError(
+                f"that is {cases} cases of {len(names)} inputs; "
+                f"the limits are {MOST_CASES} cases and {MOST_VALUES} values"
+            )
+        return self
+
+    @property
+    def drawn_names(self) -> list[str]:
+        return [column for name, variation in self.inputs.items() for column in variation.columns(name)]
+
+    def draws(self, label: str) -> pl.DataFrame:
+        """The baseline, if wanted or if nothing varies, then `count` draws, labelled in the column `label`."""
+        from scipy.stats import qmc
+
+        count, edges = self.count or 0, np.cumsum([0, *(one.freedoms for one in self.inputs.values())])
+        random = np.random.default_rng(self.seed)
+        if self.method == "random" or not count:
+            uniform = random.random((count, edges[-1]))
+        else:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "The balance properties")  # any count is still better than random
+                uniform = (qmc.Sobol if self.method == "sobol" else qmc.LatinHypercube)(
+                    int(edges[-1]), rng=random
+                ).random(count)
+        first = int(self.baseline or not count)
+        columns: dict[str, Any] = {label: ["baseline"] * first + _numbered(self.label or label, count)}
+        for (name, variation), start, end in zip(self.inputs.items(), edges, edges[1:], strict=False):
+            for column, values in zip(variation.columns(name), variation.values(uniform[:, start:end]).T, strict=True):
+                columns[column] = np.concatenate([[variation.nominal] * first, values])
+        return _rounded(pl.DataFrame(columns))
+
+    def points(self) -> pl.DataFrame:
+        lines = [
+            pl.DataFrame({name: np.linspace(*ends, line.points) for name, ends in line.__pydantic_extra__.items()})
+            for line in self.speed_lines
+        ]
+        points = _rounded(pl.concat(lines, how="diagonal"))
+        return points.insert_column(0, pl.Series("point", _numbered("point", len(points))))
+
+    def cases(self) -> pl.DataFrame:
+        if not self.speed_lines:
+            return self.draws("case")
+        if not self.count:
+            crossed = self.points().join(self.draws("build"), how="cross", maintain_order="left")
+            return crossed.drop("build").rename({"point": "case"})
+        crossed = self.draws("build").join(self.points(), how="cross", maintain_order="left_right")
+        return crossed.select(pl.format("{}-{}", "build", "point").alias("case"), pl.exclude("build", "point"))
+
+
+def _numbered(stem: str, count: int) -> list[str]:
+    return [f"{stem}_{number:04}" for number in range(1, count + 1)]
+
+
+def _rounded(table: pl.DataFrame) -> pl.DataFrame:
+    return table.with_columns(pl.col(pl.Float64).round_sig_figs(FIGURES))

@@ -1,0 +1,1 @@
+"""Tables in, plots and HTML out."""

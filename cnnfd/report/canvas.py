@@ -1,0 +1,51 @@
+"""What every plot shares: colours, type, and the way into a page."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from cnnfd.aero.similarity import unit
+from cnnfd.report.summary import title
+
+CFD, PREDICTED, FLAGGED, BASELINE = "#1b1b1b", "#0072b2", "#d55e00", "#9a9a9a"  # safe for the colour-blind
+WIDTH = 11.0  # inches
+STYLE: Any = {
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "legend.frameon": False,
+    "text.parse_math": False,  # a label may hold dollar signs
+}
+
+
+@dataclass(frozen=True)
+class Picture:
+    source: str  # a data URI
+    caption: str
+
+
+def picture(draw: Callable[[Figure], None], height: float, caption: str) -> Picture:
+    buffer = io.BytesIO()
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the page's own text has the name in full
+        figure = Figure((WIDTH, height), dpi=120, layout="constrained")
+        draw(figure)
+        figure.savefig(buffer, format="png", pil_kwargs={"compress_level": 3})
+    return Picture(f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}", caption)
+
+
+def shown(quantity: str) -> tuple[str, float]:
+    """The axis label, and the factor from SI to what it says."""
+    if quantity.endswith("efficiency"):
+        return f"{title(quantity)}, %", 100.0
+    if unit(quantity) == "Pa":
+        return f"{title(quantity)}, kPa", 1e-3
+    return ", ".join(filter(None, (title(quantity), unit(quantity)))), 1.0

@@ -1,0 +1,1 @@
+"""Questions put to a `Model`, answered with tables. No files and no ranks."""

@@ -1,0 +1,1 @@
+"""The surrogate: `Model`, and the two methods behind it."""

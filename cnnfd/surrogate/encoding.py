@@ -1,0 +1,78 @@
+"""Integrals and fields in the terms in which they vary most simply with the inputs.
+
+Efficiency is a small difference between Pt and Tt, so neither is learnt. A code is (case, part, plane):
+
+    FLOW       at the inlet, log of mass flow over speed; further on, log of the ratio to the plane before
+    WORK       the row's isentropic log pressure ratio, over speed squared
+    LOSS       the row's share of (1 - polytropic efficiency): its entropy rise over the machine's work
+    SWIRL      r Vt over speed
+    VELOCITY   log of Vm times stagnation density over mass flow: what blockage and Mach number decide
+
+A shape is a field divided by its plane's integrals.
+"""
+
+import numpy as np
+
+from cnnfd.aero.averaging import components
+from cnnfd.aero.flow import STANDARD_PRESSURE, STANDARD_TEMPERATURE
+from cnnfd.aero.gas import Gas
+from cnnfd.aero.performance import MeanLine
+from cnnfd.surrogate.method import Examples, Points, Problem
+
+FLOW, WORK, LOSS, SWIRL, VELOCITY = range(5)
+
+
+def encode(integrals: np.ndarray, rpm: np.ndarray, gas: Gas) -> np.ndarray:
+    flow, pt, tt, angular_momentum, meridional = components(integrals)
+    speed = rpm[:, None]
+    rise = gas.isentropic_log_ratio(tt[:, :1], tt)
+    entropy = rise - np.log(pt / pt[:, :1])
+    parts = [
+        np.diff(np.log(flow / speed), prepend=0),
+        np.diff(rise, prepend=0) / speed**2,
+        np.diff(entropy, prepend=0) / rise[:, -1:],
+        angular_momentum / speed,
+        np.log(meridional * pt / (tt * flow)),
+    ]
+    return np.stack(parts, axis=1)
+
+
+def decode(codes: np.ndarray, rpm: np.ndarray, gas: Gas) -> np.ndarray:
+    speed = rpm[:, None]
+    flow = np.exp(codes[:, FLOW].cumsum(axis=1)) * speed
+    work, loss = (np.pad(codes[:, part, 1:].cumsum(axis=1), [(0, 0), (1, 0)]) for part in (WORK, LOSS))
+    rise = work * speed**2
+    pt = STANDARD_PRESSURE * np.exp(rise - loss * rise[:, -1:])
+    tt = gas.compressed(np.full_like(rise, STANDARD_TEMPERATURE), rise)
+    return np.stack([flow, pt, tt, codes[:, SWIRL] * speed, np.exp(codes[:, VELOCITY]) * tt * flow / pt], axis=1)
+
+
+def to_shapes(fields: np.ndarray, integrals: np.ndarray, points: Points) -> np.ndarray:
+    scale, vortex = _references(integrals, points, fields.dtype)
+    shapes = fields / scale
+    shapes[:, 3] -= vortex
+    return np.asarray(shapes)
+
+
+def from_shapes(shapes: np.ndarray, integrals: np.ndarray, points: Points) -> np.ndarray:
+    scale, vortex = _references(integrals, points, shapes.dtype)
+    fields = shapes * scale
+    fields[:, 3] += vortex * scale[:, 3]
+    return np.asarray(fields)
+
+
+def _references(integrals: np.ndarray, points: Points, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """Each variable's scale, and the free vortex with the plane's angular momentum, in units of Vm."""
+    _, pt, tt, angular_momentum, meridional = components(integrals)
+    density = (pt / STANDARD_PRESSURE) / (tt / STANDARD_TEMPERATURE)
+    scale = np.stack([pt, tt, meridional, meridional, meridional, density], axis=1)
+    vortex = (angular_momentum / meridional)[..., None] / points.annulus.radius
+    return scale[..., None, None].astype(dtype), vortex[..., None].astype(dtype)
+
+
+def loading(problem: Problem, examples: Examples) -> np.ndarray:
+    """(case, row, 4): inlet angle, turning, de Haller number and Mach number, which decide a row's loss."""
+    points = examples.points
+    rows = MeanLine(problem.machine, examples.integrals, points.annulus.mean_radius, points.rpm).rows()
+    turning = rows["inlet_angle"] - rows["exit_angle"]
+    return np.stack([rows["inlet_angle"], turning, rows["de_haller"], np.log(rows["inlet_mach"])], axis=-1)

@@ -1,0 +1,215 @@
+"""From a dataset to a `Model`: choosing the baseline and the split, fitting, and calibrating."""
+
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from cnnfd.data import splits
+from cnnfd.data.cases import InputName
+from cnnfd.data.dataset import Dataset
+from cnnfd.data.files import digest
+from cnnfd.errors import InputError, did_you_mean
+from cnnfd.surrogate.calibration import Calibration, Uncalibrated
+from cnnfd.surrogate.envelope import Envelope
+from cnnfd.surrogate.frame import Frame
+from cnnfd.surrogate.inputs import Inputs
+from cnnfd.surrogate.method import Examples, Method, Progress
+from cnnfd.surrogate.modal.method import MOST_CASES, Modal
+from cnnfd.surrogate.model import Model
+from cnnfd.surrogate.prediction import Prediction
+from cnnfd.surrogate.quantities import Quantities, joined, taken
+from cnnfd.surrogate.unet.recipe import RECIPES, Recipe
+
+if TYPE_CHECKING:
+    from cnnfd.surrogate.unet.team import Team
+
+FEWEST_CASES = 10  # a 90 % interval cannot be checked on fewer
+FEWEST_HELD_OUT = 2
+
+
+@dataclass(frozen=True)
+class Options:
+    """Whatever decides the model, besides the data."""
+
+    method: str = "modal"
+    recipe: str = "default"
+    epochs: int | None = None
+    batch_size: int | None = None
+    seed: int = 0
+    baseline: str | None = None
+    ignore: tuple[str, ...] = ()
+    exit_flow: bool = False
+
+    @property
+    def network_recipe(self) -> Recipe:
+        recipe = RECIPES[self.recipe]
+        return replace(recipe, epochs=self.epochs or recipe.epochs, batch_size=self.batch_size or recipe.batch_size)
+
+
+class Fitted(NamedTuple):
+    model: Model
+    held_out: Prediction  # by cross-validation, or of the validation cases
+    truth: Quantities  # the CFD for those
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A training run, checked and ready to start."""
+
+    options: Options
+    frame: Frame
+    seen: Dataset  # all but the test cases
+    sides: dict[str, str]  # each case's label to train, validation or test
+    baseline: int  # in `seen`
+    key: str  # equal for runs that would give the same model
+
+    @classmethod
+    def make(cls, dataset: Dataset, options: Options) -> "Plan":
+        cases = dataset.cases
+        tested = {group for group, side in zip(cases.groups, cases.splits, strict=True) if side == "test"} - {""}
+        given = ["test" if group in tested else side for group, side in zip(cases.groups, cases.splits, strict=True)]
+        named = _named_baseline(dataset, options.baseline)
+        usable = [row for row, side in enumerate(given) if side != "test" or row == named]
+        _check_size(dataset, usable, options)
+        inputs = Inputs.of(dataset.take(usable), options.ignore, options.exit_flow)
+        features = inputs.scaled(inputs.measure(dataset).values)
+        central = usable[int(np.linalg.norm(features[usable] - features[usable].mean(axis=0), axis=1).argmin())]
+        baseline = central if named is None else named
+        if options.method == "unet":
+            sides = splits.split(features, _groups(dataset), given, baseline, options.seed)
+            _check_validation(dataset, sides)
+        else:
+            sides = np.where(np.isin(np.arange(len(cases)), usable), "train", "test")
+        rows = np.flatnonzero(sides != "test")
+        seen, baseline = dataset.take(rows), int(np.searchsorted(rows, baseline))
+        inputs = Inputs.of(seen, options.ignore, options.exit_flow, baseline)
+        key = digest(
+            version("cnnfd"),
+            asdict(options),
+            asdict(cases) | {"values": None},
+            cases.values,
+            dataset.integrals,
+            dataset.machine.model_dump(),
+        )
+        by_label = dict(zip(cases.labels, map(str, sides), strict=True))
+        return cls(options, Frame.of(seen, inputs), seen, by_label, baseline, key)
+
+    @cached_property
+    def examples(self) -> Examples:
+        return self.frame.examples(self.seen)
+
+    @property
+    def is_validation(self) -> np.ndarray:
+        return np.array([self.sides[label] == "validation" for label in self.seen.cases.labels])
+
+    def fit_modal(self, progress: Progress) -> "Fitted":
+        folds, held_out = _held_out_by_fold(self.frame, self.seen, self.examples, self.options.seed, progress)
+        return self._calibrated(Modal.fit(self.frame.problem, self.examples), np.concatenate(folds), held_out)
+
+    def fit_network(self, team: "Team", progress: Progress, folder: Path | None) -> "Fitted | None":
+        """Checkpoints go in `folder`. Only the first rank gets a result."""
+        from cnnfd.surrogate.unet.method import UNet
+        from cnnfd.surrogate.unet.training import Run
+
+        examples, rows = self.examples, np.flatnonzero(self.is_validation)
+        sets = (examples[~self.is_validation], examples[rows], examples[[self.baseline]])
+        run = Run(self.options.seed, team, progress, folder, self.key)
+        method = UNet.fit(self.frame.problem, *sets, self.options.network_recipe, run)
+        if team.rank:
+            return None
+        values = self.frame.inputs.measure(self.seen).values
+        return self._calibrated(method, rows, self.frame.ask(method, values[rows], fields=True))
+
+    def _calibrated(self, method: Method, rows: np.ndarray, held_out: Uncalibrated) -> "Fitted":
+        frame, options, cases = self.frame, self.options, self.frame.inputs.measure(self.seen)
+        truth = frame.truth(self.seen.take(rows))
+        calibration = Calibration.fit(held_out, truth)
+        operating = np.array([name.row is None for name in frame.problem.features])
+        baseline = frame.truth(self.seen.take([self.baseline]))
+        facts = {"method": options.method, "seed": options.seed, "baseline": cases.labels[self.baseline]}
+        model = Model(
+            frame,
+            method,
+            calibration,
+            Envelope.fit(self.examples.points.features, operating),
+            cases.values,
+            {key: value[0] for key, value in baseline.items() if key[0] != "field"},
+            facts | {"key": self.key, "split": self.sides},
+        )
+        return Fitted(model, model.prediction(cases.take(rows), held_out, calibration.margins(held_out)), truth)
+
+
+def cross_validate(model: Model, dataset: Dataset, progress: Progress) -> tuple[Prediction, Quantities]:
+    """Each case as predicted by a modal model that was fitted without its fold, and the CFD for it.
+
+    Its interval is calibrated on the other folds, so the coverage is a measurement too.
+    """
+    frame = model.frame
+    folds, held_out = _held_out_by_fold(frame, dataset, frame.examples(dataset), model.record["seed"], progress)
+    ordered = dataset.take(np.concatenate(folds))
+    truth, fold_of = frame.truth(ordered), np.repeat(np.arange(len(folds)), [len(fold) for fold in folds])
+    margins = []
+    for fold in range(len(folds)):
+        own, others = np.flatnonzero(fold_of == fold), np.flatnonzero(fold_of != fold)
+        margins.append(Calibration.fit(held_out.take(others), taken(truth, others)).margins(held_out.take(own)))
+    return model.prediction(frame.inputs.measure(ordered), held_out, joined(margins)), truth
+
+
+def _held_out_by_fold(
+    frame: Frame, dataset: Dataset, examples: Examples, seed: int, progress: Progress
+) -> tuple[list[np.ndarray], Uncalibrated]:
+    """Everything is refitted in each fold: kernels tuned on all the cases would flatter the errors."""
+    folds = splits.folds(examples.points.features, _groups(dataset), seed)
+    values, answers = frame.inputs.measure(dataset).values, []
+    for done, fold in enumerate(folds):
+        progress(done, len(folds), "cross-validating")
+        method = Modal.fit(frame.problem, examples[np.setdiff1d(np.arange(len(dataset)), fold)])
+        answers.append(frame.ask(method, values[fold], fields=True))
+    progress(len(folds), len(folds), "")
+    return folds, Uncalibrated.join(answers)
+
+
+def _groups(dataset: Dataset) -> np.ndarray:
+    is_build = [InputName.parse(name, dataset.machine).row is not None for name in dataset.cases.names]
+    return splits.groups(dataset.cases, np.array(is_build))
+
+
+def _named_baseline(dataset: Dataset, name: str | None) -> int | None:
+    labels = dataset.cases.labels
+    if name is None:
+        return next((row for row, label in enumerate(labels) if label.lower() == "baseline"), None)
+    if name not in labels:
+        raise InputError(f"{dataset.path}: it has no case '{name}' to be the baseline.{did_you_mean(name, labels)}")
+    return labels.index(name)
+
+
+def _check_size(dataset: Dataset, usable: list[int], options: Options) -> None:
+    distinct = len(np.unique(dataset.cases.values[usable], axis=0))
+    if len(usable) < FEWEST_CASES or (distinct < FEWEST_CASES and not options.exit_flow):
+        raise InputError(
+            f"{dataset.path}: too few cases. Training needs {FEWEST_CASES} with different inputs that are not "
+            f"marked test, and there are {distinct}. Add cases to the table and pre-process it again"
+        )
+    if options.method == "modal" and len(usable) > MOST_CASES:
+        raise InputError(
+            f"{dataset.path}: it has {len(usable)} cases, and modal takes up to {MOST_CASES}. Use --method unet"
+        )
+    sizes = np.bincount(_groups(dataset.take(usable)))
+    if len(sizes) < 3 or len(usable) - sizes.max() < 3:
+        raise InputError(
+            f"{dataset.path}: too few groups. Errors are measured by leaving groups out, which needs three, "
+            "with three cases outside the largest. Split them in the 'group' column, or remove it"
+        )
+
+
+def _check_validation(dataset: Dataset, sides: np.ndarray) -> None:
+    for side in ("train", "validation"):
+        if (sides == side).sum() < FEWEST_HELD_OUT:
+            raise InputError(
+                f"{dataset.path}: too few cases. The split leaves {(sides == side).sum()} for {side}, and the "
+                f"network needs {FEWEST_HELD_OUT}. Add cases, or mark more as {side} in the 'split' column"
+            )

@@ -1,0 +1,88 @@
+"""What stands between the user's terms and a method's: names, correction, scaling and the annulus."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cnnfd.aero.annulus import Annulus
+from cnnfd.aero.averaging import match_integrals
+from cnnfd.aero.machine import Machine
+from cnnfd.aero.similarity import STANDARD_INLET, at_inlet, factor, scaled_fields
+from cnnfd.data.cases import InputName
+from cnnfd.data.dataset import Dataset
+from cnnfd.surrogate.calibration import Uncalibrated
+from cnnfd.surrogate.inputs import Inputs
+from cnnfd.surrogate.method import Estimate, Examples, Method, Points, Problem
+from cnnfd.surrogate.quantities import Quantities, joined, per_case, quantities
+from cnnfd.surrogate.regression import Ridge
+
+SAME_ANNULUS = 1e-6  # m
+CHUNK_CELLS = 2_000_000  # of fields worked on at once
+
+
+@dataclass(frozen=True)
+class Frame:
+    machine: Machine
+    inputs: Inputs
+    edges: Ridge  # the annulus as a linear function of the features; without slopes if it never changes
+
+    @classmethod
+    def of(cls, dataset: Dataset, inputs: Inputs) -> "Frame":
+        edges = dataset.annulus.edges
+        if np.ptp(edges, axis=0).max() < SAME_ANNULUS:
+            return cls(dataset.machine, inputs, Ridge(edges[0], edges[:0]))
+        return cls(dataset.machine, inputs, Ridge.fit(inputs.scaled(inputs.measure(dataset).values), edges))
+
+    @property
+    def problem(self) -> Problem:
+        return Problem(self.machine, [InputName.parse(name, self.machine) for name in self.inputs.features])
+
+    def points(self, values: np.ndarray) -> Points:
+        features = self.inputs.scaled(values)
+        if len(self.edges.slopes):
+            edges = self.edges(features)
+        else:
+            edges = np.broadcast_to(self.edges.intercept, (len(values), *self.edges.intercept.shape))
+        return Points(features, self.inputs.rpm(self.inputs.corrected(values)), Annulus(edges))
+
+    def examples(self, dataset: Dataset) -> Examples:
+        points = replace(self.points(self.inputs.measure(dataset).values), annulus=dataset.annulus)
+        integrals = at_inlet(dataset.integrals, self.machine.fluid, STANDARD_INLET)
+        return Examples(points, integrals, scaled_fields(dataset.fields(), STANDARD_INLET / dataset.inlet))
+
+    def chunks(self, count: int, fields: bool) -> list[np.ndarray]:
+        """Cases in runs that bound the memory."""
+        cells = len(self.machine.planes) * (self.machine.grid.span * self.machine.grid.pitch if fields else 32)
+        size = max(CHUNK_CELLS // (6 * cells), 1)
+        return [np.arange(start, min(start + size, count)) for start in range(0, count, size)]
+
+    def ask(self, method: Method, values: np.ndarray, fields: bool) -> Uncalibrated:
+        """The method's answer at the cases' own inlet conditions."""
+        # Far outside the data a velocity may exceed what the temperature allows; that case is flagged.
+        with np.errstate(invalid="ignore", over="ignore", divide="ignore"):
+            return Uncalibrated.join([self._ask(method, values[r], fields) for r in self.chunks(len(values), fields)])
+
+    def _ask(self, method: Method, values: np.ndarray, fields: bool) -> Uncalibrated:
+        points, inlet = self.points(values), values[:, -2:]
+        ratio = inlet / STANDARD_INLET
+
+        def physical(estimate: Estimate) -> Quantities:
+            integrals, flow = at_inlet(estimate.integrals, self.machine.fluid, inlet), None
+            if estimate.fields is not None:
+                flow = match_integrals(scaled_fields(estimate.fields, ratio), points.annulus, integrals)
+            return quantities(self.machine, integrals, flow, points.annulus, self.inputs.rpm(values))
+
+        estimate = method.predict(points, fields)
+        answer, passes = physical(estimate), [physical(earlier) for earlier in estimate.passes]
+        spread = {}
+        for key, value in answer.items():
+            local = estimate.field_spread if key[0] in ("profile", "field") else None
+            scale = per_case(estimate.spread if local is None else local, value)
+            spread[key] = scale * per_case(factor(key[1], ratio), value)
+        scatter = {key: np.std([one[key] for one in (*passes, answer)], axis=0) for key in answer if passes}
+        return Uncalibrated(answer, spread, scatter)
+
+    def truth(self, dataset: Dataset) -> Quantities:
+        """What the CFD gives for everything that `ask` predicts."""
+        parts = [dataset.take(rows) for rows in self.chunks(len(dataset), fields=True)]
+        return joined([quantities(self.machine, p.integrals, p.fields(), p.annulus, p.rpm) for p in parts])

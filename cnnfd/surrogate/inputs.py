@@ -1,0 +1,114 @@
+"""A model's inputs: matching them by name, correcting the speed, and scaling them into features."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cnnfd.aero.performance import corrected_flow
+from cnnfd.aero.similarity import STANDARD_INLET, factor
+from cnnfd.data.cases import EXIT_FLOW, INLET, RESULTS, Cases
+from cnnfd.data.dataset import Dataset
+from cnnfd.errors import InputError, did_you_mean, listing
+
+# Relative differences that count as none. Corrected speed carries the noise of a measured temperature.
+TOLERANCE = {"rpm": 5e-4, INLET[0]: 1e-2, INLET[1]: 1e-2}
+ROUND_OFF = 1e-6
+REACH = 8.0  # features stop here, 1.8 ranges beyond the data, so that flagged answers stay finite
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Values are (case, input) in the order of `names`, whose last two are the inlet's Pt and Tt."""
+
+    names: list[str]
+    ignored: list[str]
+    baseline: np.ndarray
+    low: np.ndarray  # corrected, like `high`
+    high: np.ndarray
+    learnt: np.ndarray  # which inputs are features; the others are fixed, or only correct the flow
+
+    @classmethod
+    def of(cls, dataset: Dataset, ignore: Sequence[str], exit_flow: bool, baseline: int = 0) -> "Inputs":
+        columns = dataset.cases.names
+        for name in ignore:
+            if name.lower() not in {column.lower() for column in columns} - {"rpm"}:
+                raise InputError(
+                    f"{dataset.path}: '{name}' is not an input that can be ignored. "
+                    f"Choose from {listing(c for c in columns if c != 'rpm')}.{did_you_mean(name, columns)}"
+                )
+        ignored = [name for name in columns if name.lower() in {other.lower() for other in ignore}]
+        names = [name for name in columns if name not in (*ignored, *INLET)] + [EXIT_FLOW] * exit_flow + [*INLET]
+        measured = _with_measurements(dataset, names)
+        values = np.stack([measured.column(name) for name in names], axis=1)
+        corrected = _corrected(values, names)
+        low, high = corrected.min(axis=0), corrected.max(axis=0)
+        varies = high - low > _tolerances(names) * np.abs(high)
+        # An inlet pressure that the user did not set may be an outcome, which would leak the mass flow.
+        is_set = [name not in INLET or (name in columns and name not in ignored) for name in names]
+        if not (varies & is_set).any():
+            raise InputError(f"{dataset.path}: no input varies, so there is nothing to learn. Add those that do")
+        return cls(names, ignored, values[baseline], low, high, varies & is_set)
+
+    @property
+    def features(self) -> list[str]:
+        return [name for name, learnt in zip(self.names, self.learnt, strict=True) if learnt]
+
+    @property
+    def tolerances(self) -> np.ndarray:
+        return _tolerances(self.names)
+
+    def corrected(self, values: np.ndarray) -> np.ndarray:
+        return _corrected(values, self.names)
+
+    def rpm(self, values: np.ndarray) -> np.ndarray:
+        return np.abs(values[:, self.names.index("rpm")])
+
+    def scaled(self, values: np.ndarray) -> np.ndarray:
+        """(case, feature), with unit variance for an input that fills its range evenly."""
+        low, high = self.low[self.learnt], self.high[self.learnt]
+        features = (self.corrected(values)[:, self.learnt] - (low + high) / 2) * (12**0.5 / (high - low))
+        return np.asarray(features.clip(-REACH, REACH))
+
+    def measure(self, dataset: Dataset) -> Cases:
+        """Solved cases as `match` gives them, with the inlet conditions that their solutions have."""
+        return self.match(_with_measurements(dataset, self.names), f"{dataset.path}")
+
+    def match(self, cases: Cases, place: str) -> Cases:
+        """The cases with exactly our inputs. Fixed inputs and inlet conditions default to the baseline's."""
+        given = {name.lower(): index for index, name in enumerate(cases.names)}
+        known = {name.lower() for name in (*self.names, *self.ignored)}
+        missing = [name for name in self.features if name.lower() not in given and name not in INLET]
+        for name in cases.names:
+            if name.lower() in RESULTS - known:
+                raise InputError(f"{place}: '{name}' is a result, not an input. Rename it to note.{name}")
+            if name.lower() not in known:
+                raise InputError(
+                    f"{place}: the model has no input '{name}'. Correct the name, or rename the column to "
+                    f"note.NAME.{did_you_mean(name, missing or self.names)}"
+                )
+        if missing:
+            raise InputError(f"{place}: there is no column for {listing(missing)}. Add it: the model needs it")
+        values = np.tile(self.baseline, (len(cases), 1))
+        for index, name in enumerate(self.names):
+            if name.lower() in given:
+                values[:, index] = cases.values[:, given[name.lower()]]
+        return replace(cases, names=self.names, values=values)
+
+
+def _tolerances(names: list[str]) -> np.ndarray:
+    return np.array([TOLERANCE.get(name, ROUND_OFF) for name in names])
+
+
+def _corrected(values: np.ndarray, names: list[str]) -> np.ndarray:
+    corrected, speed = values.copy(), names.index("rpm")
+    corrected[:, speed] = np.abs(values[:, speed]) * factor("rpm", STANDARD_INLET / values[:, -2:])
+    return corrected
+
+
+def _with_measurements(dataset: Dataset, names: list[str]) -> Cases:
+    cases = dataset.cases
+    columns = dict(zip(cases.names, cases.values.T, strict=True)) | dict(zip(INLET, dataset.inlet.T, strict=True))
+    if EXIT_FLOW in names:
+        columns[EXIT_FLOW] = corrected_flow(dataset.integrals)[:, -1]
+    return replace(cases, names=list(columns), values=np.stack(list(columns.values()), axis=1))

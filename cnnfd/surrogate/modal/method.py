@@ -1,0 +1,171 @@
+"""The modal method. It follows the chain of cause in a compressor, in four steps.
+
+1. A linear fit estimates each row's loading (inlet angle, turning, de Haller number, Mach number).
+2. One Gaussian process a row predicts its loss from the inputs and that loading. Loss is nearly all that
+   is nonlinear in a compressor, and it is nonlinear along just those few directions.
+3. Given the inputs and the losses, mass flow, work, swirl and blockage follow almost linearly.
+4. One process a plane predicts the coefficients of its modes from the inputs and the row's loading and loss.
+
+Steps 3 and 4 learn from the true losses, and are given the predicted ones.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from cnnfd.surrogate import encoding
+from cnnfd.surrogate.encoding import FLOW, LOSS, SWIRL, VELOCITY, WORK
+from cnnfd.surrogate.method import Arrays, Estimate, Examples, Points, Problem, nested, part, stored_fields
+from cnnfd.surrogate.modal.gaussian_process import GaussianProcess
+from cnnfd.surrogate.modal.modes import Modes
+from cnnfd.surrogate.regression import Ridge, standard_scale
+
+MOST_CASES = 5000  # a kernel's memory grows with the square of this, and its time with the cube
+OWN, UPSTREAM, REMOTE = 0.5, 0.0, -1.0  # prior relevance to a row of its own inputs, its neighbour's, others'
+MODE_SAY = 20  # a plane's modes weigh as much as this many independent outputs against the prior
+
+
+@dataclass(frozen=True)
+class Causes:
+    """The extra features, loading and loss, each scaled to unit variance."""
+
+    loading_intercept: np.ndarray  # (row, 4)
+    loading_slopes: np.ndarray  # (feature, row, 4)
+    loss_knee: np.ndarray  # (row,): loss is learnt as a log above this, and linearly below
+    loss_mean: np.ndarray
+    loss_scale: np.ndarray
+
+    @classmethod
+    def fit(cls, features: np.ndarray, loading: np.ndarray, loss: np.ndarray) -> "Causes":
+        centre, scale = standard_scale(loading)
+        linear = Ridge.fit(features, (loading - centre) / scale)
+        knee = 0.1 * np.median(np.abs(loss), axis=0) + 1e-9
+        return cls(linear.intercept, linear.slopes, knee, *standard_scale(np.arcsinh(loss / knee)))
+
+    def loading(self, features: np.ndarray) -> np.ndarray:
+        return Ridge(self.loading_intercept, self.loading_slopes)(features)
+
+    def scaled_loss(self, loss: np.ndarray) -> np.ndarray:
+        return np.asarray((np.arcsinh(loss / self.loss_knee) - self.loss_mean) / self.loss_scale)
+
+    def loss(self, scaled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Undoes `scaled_loss`, and gives the derivative too."""
+        argument = np.clip(scaled * self.loss_scale + self.loss_mean, -10, 10)
+        return self.loss_knee * np.sinh(argument), self.loss_knee * np.cosh(argument) * self.loss_scale
+
+
+@dataclass(frozen=True)
+class Modal:
+    problem: Problem
+    causes: Causes
+    losses: list[GaussianProcess]  # one a row
+    closures: list[GaussianProcess]  # one for each of `_closure_groups`
+    shapes: list[GaussianProcess]  # one a plane
+    modes: list[Modes]
+
+    @classmethod
+    def fit(cls, problem: Problem, examples: Examples) -> "Modal":
+        features = examples.points.features
+        codes = encoding.encode(examples.integrals, examples.points.rpm, problem.machine.fluid)
+        shapes = encoding.to_shapes(examples.fields, examples.integrals, examples.points)
+        modes, coefficients = zip(*(Modes.fit(shapes[:, :, p]) for p in range(shapes.shape[2])), strict=True)
+        causes = Causes.fit(features, encoding.loading(problem, examples), codes[:, LOSS, 1:])
+        loading, loss = causes.loading(features), causes.scaled_loss(codes[:, LOSS, 1:])
+
+        def fit_row(row: int, inputs: np.ndarray, targets: np.ndarray, say: Any = None) -> GaussianProcess:
+            return GaussianProcess.fit(inputs, targets, _relevance(problem, row, inputs.shape[1]), say)
+
+        # Threads only slow down matrices as small as those that the kernels are tuned on.
+        with threadpool_limits(1):
+            losses = [
+                fit_row(row, np.hstack([features, loading[:, row]]), loss[:, [row]]) for row in range(loss.shape[1])
+            ]
+            given = np.hstack([features, loss])
+            closures = [
+                GaussianProcess.fit(given, codes[:, group], np.zeros(given.shape[1]))
+                for group in _closure_groups(problem)
+            ]
+            planes = []
+            for plane, targets in enumerate(coefficients):
+                size = targets.std(axis=0)
+                inputs = _plane_inputs(plane, features, loading, loss)
+                planes.append(fit_row(max(plane - 1, 0), inputs, targets, MODE_SAY * size / (size.sum() or 1)))
+        return cls(problem, causes, losses, closures, planes, list(modes))
+
+    def predict(self, points: Points, fields: bool) -> Estimate:
+        features, loading = points.features, self.causes.loading(points.features)
+        answers = [
+            process.with_deviation(np.hstack([features, loading[:, row]])) for row, process in enumerate(self.losses)
+        ]
+        loss, deviation = (np.hstack(columns) for columns in zip(*answers, strict=True))
+        codes = np.zeros((len(points), 5, len(self.modes)))
+        codes[:, LOSS, 1:], slope = self.causes.loss(loss)
+        given = np.hstack([features, loss])
+        for group, process in zip(_closure_groups(self.problem), self.closures, strict=True):
+            codes[:, group] = process(given)
+        integrals = encoding.decode(codes, points.rpm, self.problem.machine.fluid)
+        # The error in total loss drives that of every other integral.
+        spread = np.linalg.norm(deviation * slope, axis=1) + 1e-12
+        if not fields:
+            return Estimate(integrals, spread)
+        shapes, field_spread = [], []
+        for plane, (process, modes) in enumerate(zip(self.shapes, self.modes, strict=True)):
+            coefficients, deviation = process.with_deviation(_plane_inputs(plane, features, loading, loss))
+            shapes.append(modes(coefficients))
+            field_spread.append(np.linalg.norm(deviation, axis=1) + 1e-12)
+        flow = encoding.from_shapes(np.stack(shapes, axis=2), integrals, points)
+        return Estimate(integrals, spread, flow, np.stack(field_spread, axis=1))
+
+    def description(self) -> dict[str, Any]:
+        return {}
+
+    def arrays(self) -> Arrays:
+        parts = {"causes": self.causes} | {
+            f"{kind}{index}": item
+            for kind in ("losses", "closures", "shapes", "modes")
+            for index, item in enumerate(getattr(self, kind))
+        }
+        return nested(**{name: stored_fields(item) for name, item in parts.items()})
+
+    @classmethod
+    def restore(cls, problem: Problem, description: dict[str, Any], arrays: Arrays) -> Self:
+        def processes(kind: str, count: int) -> list[GaussianProcess]:
+            return [GaussianProcess(**part(arrays, f"{kind}{index}")) for index in range(count)]
+
+        planes = len(problem.machine.planes)
+        return cls(
+            problem,
+            Causes(**part(arrays, "causes")),
+            processes("losses", planes - 1),
+            processes("closures", len(_closure_groups(problem))),
+            processes("shapes", planes),
+            [Modes(**part(arrays, f"modes{plane}")) for plane in range(planes)],
+        )
+
+
+def _plane_inputs(plane: int, features: np.ndarray, loading: np.ndarray, loss: np.ndarray) -> np.ndarray:
+    row = max(plane - 1, 0)
+    return np.hstack([features, loading[:, row], loading[:, max(row - 1, 0), ::2], loss[:, [row]]])
+
+
+def _relevance(problem: Problem, row: int, width: int) -> np.ndarray:
+    """For the inputs, then for the row's own extra features up to `width`."""
+    names = problem.machine.row_names
+    known = {None: OWN, names[max(row - 1, 0)]: UPSTREAM} | {names[row]: OWN}
+    inputs = [known.get(name.row, REMOTE) for name in problem.features]
+    return np.array(inputs + [OWN] * (width - len(inputs)))
+
+
+def _closure_groups(problem: Problem) -> list[np.ndarray]:
+    """Masks (part, plane) of the codes that share a kernel.
+
+    Leakage and stators' work are mostly the solver's noise, which would mislead the others' kernels.
+    """
+    rotating = np.array([False, *(row.rotating for row in problem.machine.rows)])
+    main, velocities, remainder = np.zeros((3, 5, len(rotating)), bool)
+    main[FLOW, 0], main[WORK] = True, rotating
+    velocities[[SWIRL, VELOCITY]] = True
+    remainder[FLOW, 1:], remainder[WORK, 1:] = True, ~rotating[1:]
+    return [main, velocities, remainder]

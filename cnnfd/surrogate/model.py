@@ -1,0 +1,175 @@
+"""The trained surrogate, as users and studies see it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy.spatial.distance import cdist
+
+from cnnfd.aero.machine import Machine
+from cnnfd.data.arrays import read_arrays, write_arrays
+from cnnfd.data.cases import EXIT_FLOW, Cases, cases_of
+from cnnfd.data.dataset import Dataset
+from cnnfd.data.files import FORMAT_VERSION, require_readable_version
+from cnnfd.data.table import read_table, table_of
+from cnnfd.errors import InputError
+from cnnfd.surrogate.calibration import Calibration, Uncalibrated
+from cnnfd.surrogate.envelope import Envelope
+from cnnfd.surrogate.frame import Frame
+from cnnfd.surrogate.inputs import Inputs
+from cnnfd.surrogate.method import Arrays, Estimate, Method, Points, Problem, nested, part, stored_fields
+from cnnfd.surrogate.prediction import Prediction
+from cnnfd.surrogate.quantities import Quantities, from_arrays, to_arrays
+from cnnfd.surrogate.regression import Ridge
+
+MODEL_FILE = "model.safetensors"
+SAME_CASE = 1e-5  # relative difference in every corrected input
+
+CaseTable = str | Path | pl.DataFrame | Mapping[str, Any]
+
+
+def method_class(name: str) -> Any:
+    if name == "modal":
+        from cnnfd.surrogate.modal.method import Modal
+
+        return Modal
+    try:
+        from cnnfd.surrogate.unet.method import UNet
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        raise InputError("the unet method needs PyTorch. Install it: pip install 'torch>=2.11'") from None
+    return UNet
+
+
+@dataclass(frozen=True)
+class StoredMethod:
+    """Restores its method on first use, so that a network's model can be checked without torch."""
+
+    name: str
+    problem: Problem
+    stored_description: dict[str, Any]
+    stored_arrays: Arrays
+
+    @cached_property
+    def restored(self) -> Method:
+        method: Method = method_class(self.name).restore(self.problem, self.stored_description, self.stored_arrays)
+        return method
+
+    def predict(self, points: Points, fields: bool) -> Estimate:
+        return self.restored.predict(points, fields)
+
+    def arrays(self) -> Arrays:
+        return self.stored_arrays
+
+    def description(self) -> dict[str, Any]:
+        return self.stored_description
+
+
+def stored_key(folder: Path) -> str | None:
+    """What the model in `folder` was trained from, if a whole one is there."""
+    try:
+        return str(read_arrays(folder / MODEL_FILE)[1]["key"])
+    except (InputError, FileNotFoundError):
+        return None
+
+
+@dataclass(frozen=True)
+class Model:
+    frame: Frame
+    method: Method
+    calibration: Calibration
+    envelope: Envelope
+    seen: np.ndarray  # (case, input) of every case used to fit, stop or calibrate
+    baseline: Quantities  # the baseline's CFD, up to its profiles, without the case axis
+    record: dict[str, Any]  # method, baseline's label, split, settings and provenance
+
+    @property
+    def machine(self) -> Machine:
+        return self.frame.machine
+
+    @property
+    def baseline_inputs(self) -> dict[str, float]:
+        """A starting point for `predict`."""
+        return dict(zip(self.frame.inputs.names, self.frame.inputs.baseline.tolist(), strict=True))
+
+    def predict(self, cases: CaseTable, fields: bool = False) -> Prediction:
+        """For a CSV file, a data frame, or a mapping from each input's name to a value or a list of them.
+
+        `fields` adds the radial profiles and the flow on every plane.
+        """
+        return self.answer(self.read(cases), fields)
+
+    def read(self, cases: CaseTable) -> Cases:
+        """The cases, with exactly the model's inputs in its order."""
+        table = read_table(Path(cases), "case") if isinstance(cases, str | Path) else table_of(cases, "case")
+        return self.frame.inputs.match(cases_of(table, self.machine), table.place())
+
+    def answer(self, cases: Cases, fields: bool) -> Prediction:
+        """For cases as `read` returns them."""
+        predicted = self.frame.ask(self.method, cases.values, fields)
+        return self.prediction(cases, predicted, self.calibration.margins(predicted))
+
+    def answer_in_chunks(self, cases: Cases, fields: bool) -> Iterator[Prediction]:
+        for rows in self.frame.chunks(len(cases), fields):
+            yield self.answer(cases.take(rows), fields)
+
+    def prediction(self, cases: Cases, predicted: Uncalibrated, margins: Quantities) -> Prediction:
+        inputs = self.frame.inputs
+        responsible: list[list[str]] = [[] for _ in range(len(cases))]
+        for row, index in np.argwhere(self.envelope.responsible(inputs, cases.values)):
+            responsible[row].append(inputs.names[index])
+        given = [("overall", EXIT_FLOW)] if EXIT_FLOW in inputs.names else []  # an input is no prediction
+        values = {key: value for key, value in predicted.values.items() if key not in given}
+        return Prediction(self.machine, cases, self.frame.points(cases.values).annulus, values, margins, responsible)
+
+    def has_seen(self, dataset: Dataset) -> np.ndarray:
+        """For each case, whether one with the same inputs went into the model, under whatever label."""
+        dataset.require_layout(self.machine, "the model")
+        inputs = self.frame.inputs
+        scale = np.maximum(np.abs(inputs.low), np.abs(inputs.high)) + 1e-300
+        scale[-2:] = np.where(inputs.learnt[-2:], scale[-2:], np.inf)
+        asked, seen = (inputs.corrected(v) / scale for v in (inputs.measure(dataset).values, self.seen))
+        return np.asarray(cdist(asked, seen, "chebyshev").min(axis=1) < SAME_CASE)
+
+    def save(self, folder: Path | str) -> None:
+        inputs = stored_fields(self.frame.inputs)
+        description = self.record | {
+            "format_version": FORMAT_VERSION,
+            "machine": self.machine.model_dump(mode="json"),
+            "input_names": inputs.pop("names"),
+            "ignored": inputs.pop("ignored"),
+            "method_description": self.method.description(),
+        }
+        arrays = nested(
+            inputs=inputs,
+            edges=stored_fields(self.frame.edges),
+            method=self.method.arrays(),
+            calibration=self.calibration.arrays(),
+            envelope=stored_fields(self.envelope),
+            baseline=to_arrays(self.baseline),
+        )
+        write_arrays(Path(folder) / MODEL_FILE, arrays | {"seen": self.seen}, description)
+
+    @classmethod
+    def load(cls, folder: Path | str) -> "Model":
+        path = Path(folder) / MODEL_FILE
+        if not path.is_file():
+            raise InputError(f"{folder}: it holds no finished model. Name a folder that 'cnnfd train' has written")
+        arrays, record = read_arrays(path)
+        require_readable_version(path, record["format_version"])
+        inputs = Inputs(record.pop("input_names"), record.pop("ignored"), **part(arrays, "inputs"))
+        frame = Frame(Machine.model_validate(record.pop("machine")), inputs, Ridge(**part(arrays, "edges")))
+        return cls(
+            frame,
+            StoredMethod(record["method"], frame.problem, record.pop("method_description"), part(arrays, "method")),
+            Calibration.restore(part(arrays, "calibration")),
+            Envelope(**part(arrays, "envelope")),
+            arrays["seen"],
+            from_arrays(part(arrays, "baseline")),
+            record,
+        )

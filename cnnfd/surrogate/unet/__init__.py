@@ -1,0 +1,1 @@
+"""The C(NN)FD network. Nothing outside this folder imports torch."""

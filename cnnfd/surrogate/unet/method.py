@@ -1,0 +1,121 @@
+"""The network behind the contract that `Model` asks of a method."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from cnnfd.surrogate import encoding
+from cnnfd.surrogate.method import Arrays, Estimate, Examples, Points, Problem, nested, part, stored_fields
+from cnnfd.surrogate.regression import Ridge, standard_scale
+from cnnfd.surrogate.unet.loss import Targets
+from cnnfd.surrogate.unet.network import GuidedNetwork, Network
+from cnnfd.surrogate.unet.recipe import Recipe
+from cnnfd.surrogate.unet.scaling import Deviations, MinMax
+from cnnfd.surrogate.unet.team import chosen_device
+from cnnfd.surrogate.unet.training import Run, Trainer, load_weights, weights_of
+
+CELLS_AT_ONCE = 300_000  # of cases' planes in one forward pass at prediction
+
+
+@dataclass(frozen=True)
+class UNet:
+    problem: Problem
+    recipe: Recipe
+    scaling: MinMax | Deviations
+    network: Network
+
+    @classmethod
+    def fit(
+        cls,
+        problem: Problem,
+        training: Examples,
+        validation: Examples,
+        baseline: Examples,
+        recipe: Recipe,
+        run: Run,
+    ) -> Self:
+        device = run.team.device
+        method = cls.untrained(problem, training, baseline, recipe, run.seed)
+        targets = (method.targets(examples, device) for examples in (training, validation))
+        Trainer(method.network.to(device), recipe, next(targets), next(targets), run).train()
+        return method
+
+    @classmethod
+    def untrained(cls, problem: Problem, training: Examples, baseline: Examples, recipe: Recipe, seed: int) -> Self:
+        scaling = (Deviations if recipe.guided else MinMax).fit(problem, training, baseline)
+        network = _network(problem, recipe, seed)
+        if isinstance(network, GuidedNetwork):
+            _start_at_linear_fit(network, problem, training, scaling)
+            shape = encoding.to_shapes(baseline.fields, baseline.integrals, baseline.points)[0]
+            pattern = shape - shape.mean(axis=(2, 3), keepdims=True)
+            start = pattern / (pattern.std(axis=(1, 2, 3), keepdims=True) + 1e-5)
+        else:
+            start = scaling.scaled(problem, baseline)[0][0]
+        network.baseline.copy_(torch.from_numpy(start))
+        return cls(problem, recipe, scaling, network)
+
+    def targets(self, examples: Examples, device: torch.device) -> Targets:
+        points = examples.points
+        arrays = (
+            self.scaling.features(points),
+            *self.scaling.scaled(self.problem, examples),
+            points.annulus.area,
+        )
+        return Targets(*(torch.tensor(array, dtype=torch.float32, device=device) for array in arrays))
+
+    @torch.no_grad()
+    def predict(self, points: Points, fields: bool) -> Estimate:
+        self.network.eval()
+        baseline = self.network.baseline
+        features = torch.tensor(self.scaling.features(points), dtype=torch.float32, device=baseline.device)
+        size = max(CELLS_AT_ONCE // baseline[0].numel(), 1)
+        passes: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in range(self.recipe.passes)]
+        for start in range(0, len(points), size):
+            rows = slice(start, start + size)
+            for parts, answer in zip(passes, self.network(features[rows]), strict=True):
+                scaled_fields, codes = (tensor.cpu().numpy() for tensor in answer)
+                flow, integrals = self.scaling.physical(self.problem, points[rows], scaled_fields, codes)
+                parts.append((flow if fields else flow[:, :0].copy(), integrals))
+        # The network has no spread of its own but that of its passes, which calibration adds.
+        spread, estimates = np.ones(len(points)), []
+        for parts in passes:
+            flow, integrals = map(np.concatenate, zip(*parts, strict=True))
+            estimates.append(Estimate(integrals, spread, flow if fields else None))
+        return replace(estimates[-1], passes=estimates[:-1])
+
+    def description(self) -> dict[str, Any]:
+        return asdict(self.recipe)
+
+    def arrays(self) -> Arrays:
+        return nested(scaling=stored_fields(self.scaling), weights=weights_of(self.network))
+
+    @classmethod
+    def restore(cls, problem: Problem, description: dict[str, Any], arrays: Arrays) -> Self:
+        recipe = Recipe(**description)
+        network = _network(problem, recipe, seed=0)
+        load_weights(network, part(arrays, "weights"))
+        scaling = (Deviations if recipe.guided else MinMax)(**part(arrays, "scaling"))
+        return cls(problem, recipe, scaling, network.to(chosen_device("auto")))
+
+
+def _network(problem: Problem, recipe: Recipe, seed: int) -> Network:
+    with torch.random.fork_rng(devices=[]):  # the caller's random numbers stay as they were
+        torch.default_generator.manual_seed(seed)
+        return (GuidedNetwork if recipe.guided else Network)(problem, recipe)
+
+
+def _start_at_linear_fit(
+    network: GuidedNetwork, problem: Problem, training: Examples, scaling: MinMax | Deviations
+) -> None:
+    features = training.points.features
+    fields, codes = scaling.scaled(problem, training)
+    network.linear_fields.start_at(Ridge.fit(features, fields))
+    centre, scale = standard_scale(codes)
+    fit = Ridge.fit(features, (codes - centre) / scale)
+    network.linear_codes.start_at(Ridge(fit.intercept * scale + centre, fit.slopes * scale))
+    loading = encoding.loading(problem, training)
+    loading = np.concatenate([loading[:, :1], loading], axis=1)  # the inlet plane feels the first row
+    centre, scale = standard_scale(loading)
+    network.linear_loading.start_at(Ridge.fit(features, (loading - centre) / scale))

@@ -1,0 +1,87 @@
+"""Between SI values and those that the network learns. Every statistic comes from the training cases."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cnnfd.aero.averaging import plane_integrals
+from cnnfd.surrogate import encoding
+from cnnfd.surrogate.method import Examples, Points, Problem
+from cnnfd.surrogate.regression import Ridge, standard_scale
+
+LEAST_RESIDUAL = 0.01  # of a code's standard deviation
+
+
+@dataclass(frozen=True)
+class MinMax:
+    """The paper's: each variable and each input runs from 0 to 1."""
+
+    feature_low: np.ndarray
+    feature_range: np.ndarray
+    field_low: np.ndarray  # (variable, 1, 1, 1)
+    field_range: np.ndarray
+
+    @classmethod
+    def fit(cls, problem: Problem, training: Examples, baseline: Examples) -> "MinMax":
+        def bounds(values: np.ndarray, axes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+            extent = np.ptp(values, axis=axes, keepdims=True)[0]
+            return values.min(axis=axes, keepdims=True)[0], np.where(extent > 0, extent, 1)
+
+        return cls(*bounds(training.points.features, (0,)), *bounds(training.fields, (0, 2, 3, 4)))
+
+    def features(self, points: Points) -> np.ndarray:
+        return np.asarray((points.features - self.feature_low) / self.feature_range)
+
+    def scaled(self, problem: Problem, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
+        """Fields, and no codes."""
+        return (examples.fields - self.field_low) / self.field_range, np.zeros((len(examples), 0))
+
+    def physical(
+        self, problem: Problem, points: Points, fields: np.ndarray, codes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Fields and integrals."""
+        fields = fields * self.field_range + self.field_low
+        return fields, plane_integrals(fields, points.annulus)
+
+
+@dataclass(frozen=True)
+class Deviations:
+    """Shapes as deviations from the baseline's, and codes in units of what a linear fit leaves of them."""
+
+    baseline_shape: np.ndarray  # (variable, plane, span, pitch)
+    shape_scale: np.ndarray  # (variable, plane, 1, 1)
+    code_mean: np.ndarray  # (part, plane)
+    code_scale: np.ndarray
+
+    @classmethod
+    def fit(cls, problem: Problem, training: Examples, baseline: Examples) -> "Deviations":
+        variance = _shapes(training).var(axis=0).mean(axis=(2, 3), keepdims=True)
+        # Half of the variance is the whole machine's, so that a quiet plane's noise does not count as much.
+        scale = np.sqrt((variance + variance.mean(axis=1, keepdims=True)) / 2) + np.float32(1e-5)
+        features, codes = training.points.features, _codes(problem, training)
+        mean, deviation = standard_scale(codes)
+        standard = (codes - mean) / deviation
+        residual = (standard - Ridge.fit(features, standard)(features)).std(axis=0)
+        return cls(_shapes(baseline)[0], scale, mean, deviation * residual.clip(LEAST_RESIDUAL))
+
+    def features(self, points: Points) -> np.ndarray:
+        return points.features
+
+    def scaled(self, problem: Problem, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
+        fields = (_shapes(examples) - self.baseline_shape) / self.shape_scale
+        return fields, (_codes(problem, examples) - self.code_mean) / self.code_scale
+
+    def physical(
+        self, problem: Problem, points: Points, fields: np.ndarray, codes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        scaled = codes * self.code_scale + self.code_mean
+        integrals = encoding.decode(scaled, points.rpm, problem.machine.fluid)
+        return encoding.from_shapes(fields * self.shape_scale + self.baseline_shape, integrals, points), integrals
+
+
+def _shapes(examples: Examples) -> np.ndarray:
+    return encoding.to_shapes(examples.fields, examples.integrals, examples.points)
+
+
+def _codes(problem: Problem, examples: Examples) -> np.ndarray:
+    return encoding.encode(examples.integrals, examples.points.rpm, problem.machine.fluid)

@@ -1,0 +1,165 @@
+"""The training loop. Its whole state is weights, moments and history, so a resumed run repeats exactly."""
+
+import math
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import torch
+from torch import Tensor, nn
+
+from cnnfd.data.arrays import read_arrays, write_arrays
+from cnnfd.data.table import write_csv
+from cnnfd.errors import JobError
+from cnnfd.surrogate.method import Arrays, Progress, nested, part
+from cnnfd.surrogate.unet.loss import Targets, total_loss
+from cnnfd.surrogate.unet.network import Network
+from cnnfd.surrogate.unet.recipe import CHECKPOINT, HISTORY, Recipe
+from cnnfd.surrogate.unet.team import Team
+
+WARM_UP = 0.03  # share of the cosine schedule
+SAVE_EVERY = 10.0  # seconds, or longer if saving would take more than SAVE_SHARE of the time
+SAVE_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Run:
+    """How to carry out a training. Only the seed changes its result, beyond round-off."""
+
+    seed: int
+    team: Team
+    progress: Progress
+    folder: Path | None  # for the checkpoint and the history
+    key: str  # a checkpoint is taken up only by the run that wrote it
+
+
+@dataclass
+class Trainer:
+    network: Network
+    recipe: Recipe
+    training: Targets
+    validation: Targets
+    run: Run
+    history: list[dict[str, float]] = field(default_factory=list)
+    best: Arrays = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.optimiser = torch.optim.AdamW(self.network.parameter_groups(self.recipe), fused=True)
+
+    def train(self) -> None:
+        """Leaves the network with the weights that did best on the validation cases."""
+        self._resume()
+        shared = self.run.team.wrapped(self.network)
+        next_save = time.monotonic() + SAVE_EVERY
+        while not self._is_finished():
+            start = time.monotonic()
+            line = {"epoch": len(self.history) + 1} | self._epoch(shared) | {"validation": self.validation_loss()}
+            self.history.append(line | {"seconds": time.monotonic() - start})
+            if epochs_without_progress(self._losses)[-1] == 0:
+                self.best = weights_of(self.network)
+            self.run.progress(len(self.history), self.recipe.epochs, f"validation loss {line['validation']:.4g}")
+            if (now := time.monotonic()) > next_save or self._is_finished():
+                self._save()
+                next_save = now + max(SAVE_EVERY, (time.monotonic() - now) / SAVE_SHARE)
+        if not self.best:
+            raise JobError("training diverged at once. Check the dataset for a case far from all the others")
+        load_weights(self.network, self.best)
+
+    @property
+    def _losses(self) -> list[float]:
+        return [line["validation"] for line in self.history]
+
+    def _is_finished(self) -> bool:
+        stale = epochs_without_progress(self._losses)[-1] if self.history else 0
+        return len(self.history) >= self.recipe.epochs or stale >= (self.recipe.stop_after or math.inf)
+
+    def _epoch(self, shared: nn.Module) -> dict[str, float]:
+        epoch, count, team = len(self.history), len(self.training.features), self.run.team
+        order = torch.from_numpy(np.random.default_rng([self.run.seed, epoch]).permutation(count))
+        batches = order.to(team.device).tensor_split(math.ceil(count / self.recipe.batch_size))
+        steps, losses = [], self._losses
+        self.network.train()
+        for step, rows in enumerate(batches):
+            rate = learning_rate(self.recipe, epoch + (step + 0.5) / len(batches), losses)
+            for group in self.optimiser.param_groups:
+                group["lr"] = rate * group["pace"]
+            own = rows.tensor_split(team.size)[team.rank]
+            # A rank with no case in a short batch must still join in, at no weight.
+            batch = self.training.take(own if len(own) else rows[:1])
+            terms = total_loss(shared(batch.features), batch, self.recipe.huber_threshold)
+            weighted = torch.stack(list(terms.values())) * len(own)
+            self.optimiser.zero_grad()
+            (weighted.sum() * (team.size / len(rows))).backward()
+            if self.recipe.largest_gradient:
+                nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.largest_gradient)
+            self.optimiser.step()
+            steps.append(weighted.detach())
+        team.share_statistics(self.network)
+        means = (team.total(torch.stack(steps).sum(dim=0)) / count).tolist()
+        return {"learning_rate": rate} | dict(zip(terms, means, strict=True)) | {"training": sum(means)}
+
+    @torch.no_grad()
+    def validation_loss(self) -> float:
+        """Whole batches are dealt to the ranks and added in one order, so their number changes nothing."""
+        self.network.eval()
+        count, team = len(self.validation.features), self.run.team
+        batches = torch.arange(count, device=team.device).split(self.recipe.batch_size)
+        losses = torch.zeros(len(batches), dtype=torch.float64, device=team.device)
+        for index in range(team.rank, len(batches), team.size):
+            batch = self.validation.take(batches[index])
+            terms = total_loss(self.network(batch.features), batch, self.recipe.huber_threshold)
+            losses[index] = sum(terms.values()) * len(batch.features)
+        return float(team.total(losses).sum()) / count
+
+    def _save(self) -> None:
+        if self.run.folder is None or self.run.team.rank:
+            return
+        moments = {
+            f"{index}/{name}": value.cpu().numpy()
+            for index, state in self.optimiser.state_dict()["state"].items()
+            for name, value in state.items()
+        }
+        arrays = nested(weights=weights_of(self.network), best=self.best, moments=moments)
+        write_arrays(self.run.folder / CHECKPOINT, arrays, {"key": self.run.key, "history": self.history})
+        write_csv(self.run.folder / HISTORY, pl.DataFrame(self.history))
+
+    def _resume(self) -> None:
+        if self.run.folder is None or not (self.run.folder / CHECKPOINT).exists():
+            return
+        arrays, description = read_arrays(self.run.folder / CHECKPOINT)
+        if description["key"] != self.run.key:
+            return
+        self.history, self.best = description["history"], part(arrays, "best")
+        load_weights(self.network, part(arrays, "weights"))
+        state: dict[int, dict[str, Tensor]] = {}
+        for path, value in part(arrays, "moments").items():
+            index, name = path.split("/")
+            state.setdefault(int(index), {})[name] = torch.tensor(value)
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})
+
+
+def epochs_without_progress(losses: list[float]) -> list[int]:
+    """After each epoch, how long ago the lowest loss so far was."""
+    counts, lowest, count = [], math.inf, 0
+    for loss in losses:
+        lowest, count = (loss, 0) if loss < lowest else (lowest, count + 1)
+        counts.append(count)
+    return counts
+
+
+def learning_rate(recipe: Recipe, epoch: float, losses: list[float]) -> float:
+    if recipe.halve_after:
+        halvings = sum(count % recipe.halve_after == 0 for count in epochs_without_progress(losses) if count)
+        return recipe.learning_rate * 0.5**halvings
+    done = epoch / recipe.epochs
+    return recipe.learning_rate * min(done / WARM_UP, (1 + math.cos(math.pi * done)) / 2)
+
+
+def weights_of(network: Network) -> Arrays:
+    return {name: value.cpu().numpy().copy() for name, value in network.state_dict().items()}
+
+
+def load_weights(network: Network, weights: Arrays) -> None:
+    network.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})

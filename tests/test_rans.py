@@ -1,0 +1,72 @@
+"""The default method on real CFD: the demo's model, on the 26 cases that it has not seen."""
+
+import os
+import re
+import shutil
+
+import numpy as np
+import polars as pl
+import pytest
+from conftest import finished
+
+import cnnfd
+from cnnfd.commands.demo import EXAMPLE
+from cnnfd.data.dataset import write_dataset
+
+
+@pytest.fixture(scope="module")
+def model(demo):
+    return cnnfd.Model.load(demo / "modal/model")
+
+
+def inputs_of(dataset):
+    return dict(zip(dataset.cases.names, dataset.cases.values.T, strict=True))
+
+
+def test_errors_and_intervals_meet_their_targets(demo):
+    metrics = pl.read_csv(demo / "modal/evaluation/metrics.csv", infer_schema_length=None).filter(place="all")
+    line = {(row["level"], row["quantity"]): row for row in metrics.to_dicts()}
+    assert line["overall", "mass_flow"]["mae_percent"] < 0.06
+    assert line["overall", "polytropic_efficiency"]["mae"] < 0.05e-2
+    assert line["field", "Vx"]["rmse"] < 1.2
+    for level, lines in metrics.group_by("level"):
+        assert 0.84 < lines["coverage"].mean() < 0.97, level
+        assert (lines["half_width"] / lines["mae"]).median() < 3, level
+
+
+def test_ordinary_cases_pass_and_any_input_out_of_range_is_named(model, rans):
+    unseen = inputs_of(rans.take(np.flatnonzero(~model.has_seen(rans))))
+    assert model.predict(unseen).extrapolating.mean() <= 0.05
+    for name, values in inputs_of(rans).items():
+        for beyond in (values.min() - np.ptp(values) / 4, values.max() + np.ptp(values) / 4):
+            assert all(name in names for names in model.predict(unseen | {name: beyond}).responsible)
+
+
+def test_the_demo_reproduces_the_shipped_archive_and_spares_edits(demo, rans, refused, tmp_path):
+    own = cnnfd.Dataset.open(demo / "data.h5")
+    shipped = rans.take([rans.cases.labels.index(label) for label in own.cases.labels])
+    np.testing.assert_allclose(own.fields(), shipped.fields(), rtol=1e-6, atol=1e-5)
+    assert sum(path.stat().st_size for path in EXAMPLE.rglob("*")) < 12e6
+    (tmp_path / "cases.csv").write_text("mine")
+    refused(["demo", tmp_path], "cases.csv", "--overwrite")
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
+def test_a_browser_shows_the_report_with_labels_as_text(demo, rans, tmp_path):
+    labels = ["<script>document.title='run'</script>", "<img src=x>", r"$\frac$"]
+    some = rans.take([5, 10, 15])
+    some.cases.labels[:] = labels
+    write_dataset(tmp_path / "data.h5", some.machine, some.cases, some.flows(), {})
+    cnnfd.evaluate(demo / "modal/model", tmp_path / "data.h5", output=tmp_path)
+    (tmp_path / "probe.html").write_text(
+        "<iframe src='report.html' width=1100 onload=\"d = this.contentDocument; document.body.textContent = "
+        "['title', d.title, 'drawn', [...d.images].filter(i => i.naturalWidth > 500).length, 'of', d.images.length, "
+        "'overflow', d.body.scrollWidth > 1100, d.body.innerText].join(' ')\"></iframe>"
+    )
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
+    flags += " disable-sync allow-file-access-from-files dump-dom" + " no-sandbox" * (os.geteuid() == 0)
+    options = [*(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path / 'profile'}"]
+    shown = finished("chromium", *options, (tmp_path / "probe.html").as_uri()).stdout
+    assert "title Surrogate against CFD drawn 7 of 7 overflow false" in shown
+    assert all(label.replace("<", "&lt;").replace(">", "&gt;") in shown for label in labels)
+    assert not re.search(r'(src|href)="(?!data:)', (tmp_path / "report.html").read_text())

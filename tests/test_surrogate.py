@@ -1,0 +1,164 @@
+import h5py
+import numpy as np
+import polars as pl
+import pytest
+from scipy.optimize import approx_fprime
+from synthetic import build
+
+import cnnfd
+from cnnfd.aero.annulus import Annulus
+from cnnfd.aero.averaging import plane_integrals
+from cnnfd.aero.performance import OVERALL, MeanLine
+from cnnfd.data import splits
+from cnnfd.data.cases import Cases
+from cnnfd.surrogate import encoding
+from cnnfd.surrogate.calibration import Calibration, Uncalibrated
+from cnnfd.surrogate.modal.gaussian_process import negative_log_posterior
+
+POINT = {"rpm": 7700.0, "throttle": 0.05, "clearance.R1": 0.0011}
+
+
+@pytest.fixture(scope="module")
+def modal(models):
+    return cnnfd.Model.load(models / "modal")
+
+
+def test_modal_recovers_a_closed_form(modal):
+    performance, exact = modal.predict(POINT).performance, build(*POINT.values()).exact()
+    for name, value in exact.items():
+        assert performance[name][0] == pytest.approx(value, rel=3e-4)
+        assert performance[f"{name}_low"][0] < performance[name][0] < performance[f"{name}_high"][0]
+
+
+@pytest.mark.parametrize("method", ["modal", "unet"])
+def test_written_fields_average_to_the_reported_performance(models, archive, tmp_path, method):
+    cnnfd.predict(models / method, archive / "cases.csv", output=tmp_path, fields=True, profiles=True)
+    with h5py.File(tmp_path / "fields.h5") as file:
+        annulus, rpm = Annulus(file["edges"][()]), file["rpm"][()]
+        integrals = plane_integrals(file["fields"][()], annulus)
+    line = MeanLine(cnnfd.Model.load(models / method).machine, integrals, annulus.mean_radius, rpm)
+    for name, table, values in [(n, "performance", v) for n, v in line.overall().items()] + [
+        (n, "stages", v) for n, v in line.stages().items()
+    ]:
+        assert pl.read_csv(tmp_path / f"{table}.csv")[name].to_numpy() == pytest.approx(values.ravel(), rel=1e-5)
+    profiles = pl.read_csv(tmp_path / "profiles.csv")
+    assert len(profiles) == 30 * 3 * 8 and (profiles["Vx_high"] > profiles["Vx_low"]).all()
+
+
+@pytest.mark.parametrize("method", ["modal", "unet"])
+def test_an_answer_does_not_depend_on_its_company_or_on_fields(models, method):
+    model = cnnfd.Model.load(models / method)
+    alone = model.predict(POINT).performance.select(OVERALL).row(0)
+    among = model.predict(dict(reversed(POINT.items())) | {"rpm": [7200, 7700]}, fields=True).performance
+    assert among.select(OVERALL).row(1) == pytest.approx(alone, rel=1e-6)
+
+
+def test_a_hot_day_is_the_same_machine(modal):
+    standard = modal.predict(POINT).performance
+    inlet = {name: standard[name][0] for name in ("inlet_total_pressure", "inlet_total_temperature")}
+    hot = {"rpm": POINT["rpm"] * 1.1**0.5, "inlet_total_temperature": 1.1 * inlet["inlet_total_temperature"]}
+    hot = modal.predict(POINT | hot).performance
+    assert hot["mass_flow"][0] == pytest.approx(standard["mass_flow"][0] / 1.1**0.5)
+    assert hot["polytropic_efficiency"][0] == pytest.approx(standard["polytropic_efficiency"][0])
+    assert not hot["extrapolating"][0]
+
+
+def test_a_clearance_in_millimetres_is_flagged_loudly(models, tmp_path, capsys):
+    (tmp_path / "new.csv").write_text("case,rpm,throttle,clearance.R1\nm,7700,0,0.001\nmm,7700,0,1\n")
+    assert cnnfd.cli.main(["predict", str(models / "modal"), str(tmp_path / "new.csv"), "-o", str(tmp_path)]) == 0
+    assert "Check the values and units of clearance.R1" in capsys.readouterr().err
+    performance = pl.read_csv(tmp_path / "performance.csv")
+    assert performance["extrapolating", "extrapolating_inputs"].rows() == [
+        (False, None),
+        (True, "clearance.R1"),
+    ]
+
+
+def test_columns_must_be_the_models(models, tmp_path, refused):
+    command = ["predict", models / "modal", tmp_path / "new.csv", "-o", tmp_path / "out"]
+    (tmp_path / "new.csv").write_text("case,rpm,throttle\na,7700,0\n")
+    refused(command, "new.csv, line 1", "no column for clearance.R1")
+    (tmp_path / "new.csv").write_text("case,rpm,throtle,clearance.R1\na,7700,0,0.001\n")
+    refused(command, "no input 'throtle'", "Did you mean 'throttle'?")
+
+
+def test_too_few_cases_are_refused(own_archive, refused):
+    pl.read_csv("cases.csv").head(6).write_csv("few.csv")
+    cnnfd.preprocess("few.csv", machine="machine.yaml", output="data.h5")
+    refused(["train", "data.h5", "-o", "model"], "data.h5", "too few cases", "Add cases")
+
+
+def test_only_unseen_cases_are_scored_whatever_their_label(own_archive):
+    table = pl.read_csv("cases.csv")
+    table.head(22).write_csv("some.csv")
+    table.with_columns(case="renamed " + pl.col("case")).write_csv("renamed.csv")
+    cnnfd.train(cnnfd.preprocess("some.csv", machine="machine.yaml", output="a.h5").path, output="model")
+    cnnfd.preprocess("renamed.csv", machine="machine.yaml", output="b.h5")
+    scored = cnnfd.evaluate("model", "b.h5", output="scores").errors["case"]
+    assert set(scored) == {f"renamed case{number}" for number in range(22, 30)}
+    assert "cross-validated" in cnnfd.evaluate("model", "a.h5", output="scores").basis
+
+
+def test_test_cases_leave_no_trace_in_the_model(own_archive):
+    table = pl.read_csv("cases.csv")
+    table.head(22).write_csv("some.csv")
+    table.with_columns(split=pl.Series([""] * 22 + ["test"] * 8)).write_csv("marked.csv")
+    tables = []
+    for name in ("some", "marked"):
+        data = cnnfd.preprocess(f"{name}.csv", machine="machine.yaml", output=f"{name}-data.h5")
+        tables.append(cnnfd.train(data.path, output=name).predict(POINT).performance)
+    assert tables[0].equals(tables[1])
+
+
+def test_retraining_keeps_the_earlier_model(archive, tmp_path):
+    cnnfd.train(archive / "data.h5", output=tmp_path)
+    first = (tmp_path / "model.safetensors").read_bytes()
+    cnnfd.train(archive / "data.h5", output=tmp_path)
+    assert (tmp_path / "model.safetensors").read_bytes() == first and not (tmp_path / "previous").exists()
+    cnnfd.train(archive / "data.h5", output=tmp_path, seed=1)
+    assert (tmp_path / "previous/model.safetensors").read_bytes() == first
+
+
+def test_codes_and_shapes_lose_nothing(modal, archive):
+    examples, gas = modal.frame.examples(cnnfd.Dataset.open(archive / "data.h5")), modal.machine.fluid
+    codes = encoding.encode(examples.integrals, examples.points.rpm, gas)
+    assert encoding.decode(codes, examples.points.rpm, gas) == pytest.approx(examples.integrals, rel=1e-12)
+    shapes = encoding.to_shapes(examples.fields, examples.integrals, examples.points)
+    fields = encoding.from_shapes(shapes, examples.integrals, examples.points)
+    np.testing.assert_allclose(fields, examples.fields, rtol=1e-6, atol=1e-4)
+
+
+def test_the_kernels_gradient_is_that_of_its_posterior():
+    random = np.random.default_rng(0)
+    given = (
+        random.normal(size=(15, 3)),
+        random.normal(size=(15, 2)),
+        np.array([1, 0.5]),
+        random.normal(size=7),
+    )
+    parameters = random.normal(size=7)
+    numerical = approx_fprime(parameters, lambda p: negative_log_posterior(p, *given)[0], 1e-7)
+    assert negative_log_posterior(parameters, *given)[1] == pytest.approx(numerical, abs=1e-4)
+
+
+@pytest.mark.parametrize("count", [12, 100])
+def test_intervals_cover_nine_in_ten_of_heavy_tailed_errors(count):
+    random, key, covered = np.random.default_rng(0), ("row", "loss"), []
+    for _ in range(20):
+        spread = random.uniform(1, 5, (count + 200, 1))
+        every = Uncalibrated({key: spread * random.standard_t(4, (count + 200, 20))}, {key: spread}, {})
+        old, new = every.take(np.arange(count)), every.take(np.arange(count, count + 200))
+        covered.append(np.abs(new.values[key]) <= Calibration.fit(old, {key: 0}).margins(new)[key])
+    assert 0.885 < np.mean(covered) < 0.95
+
+
+def test_the_split_is_70_20_10_stratified_and_keeps_builds_whole():
+    random = np.random.default_rng(0)
+    builds = random.normal(size=(100, 1)).repeat(2, axis=0)
+    values = np.hstack([5 * builds, random.normal(size=(200, 1))])
+    cases = Cases([str(n) for n in range(200)], ["clearance.R1", "rpm"], values, [""] * 200, [""] * 200)
+    sides = splits.split(values, splits.groups(cases, np.array([True, False])), cases.splits, 0, seed=0)
+    assert [(sides == side).sum() for side in splits.SHARES] == pytest.approx([140, 40, 20], abs=2)
+    assert (sides[::2] == sides[1::2]).all() and sides[0] == "train"
+    for fifth in np.argsort(builds[:, 0]).reshape(5, -1):
+        assert 4 <= (sides[fifth] == "validation").sum() <= 12
