@@ -1,0 +1,149 @@
+"""Makes the studies' CFD data, a part at a time, or solves one stored case again. See docs/studies.md."""
+
+import argparse
+import os
+import shlex
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+import cnnfd
+from cnnfd.data.table import write_csv
+
+JOBS = Path(__file__).resolve().parent
+COMPRESSORS = {"off_design": "three-stage", "design": "three-stage", "transfer": "two-stage"}
+PART_SIZE = 20
+BITS = 15  # of each mantissa: a relative error of 1.5e-5
+NOISE_CASES = 4
+REPEATS = {"longer": ["--least-steps", "3000", "--most-steps", "6000"], "other guess": ["--guess", "nominal"]}
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    python: str
+    scratch: Path
+    workers: int
+
+    @property
+    def folder(self) -> Path:
+        return JOBS / "studies" / self.name
+
+    def planned(self) -> pl.DataFrame:
+        """A plan is drawn once, since another SciPy might draw other cases from the same seed."""
+        tables = []
+        for plan in sorted(self.folder.glob("plan-*.yaml")):
+            if not plan.with_suffix(".csv").exists():
+                write_csv(
+                    plan.with_suffix(".csv"),
+                    cnnfd.sample(plan, output=self.scratch / plan.with_suffix(".csv").name, overwrite=True),
+                )
+            tables.append(pl.read_csv(plan.with_suffix(".csv"), infer_schema=False))
+        return pl.concat(tables, how="diagonal")
+
+    def stored(self) -> cnnfd.Dataset:
+        return cnnfd.merge([self.folder / "data"], output=self.scratch / "stored.h5")
+
+    def extend(self) -> bool:
+        """Adds a part. Its record is written last, and says that it is whole."""
+        records = sorted(self.folder.glob("record/*.csv"))
+        done = [label for record in records for label in pl.read_csv(record, infer_schema=False)["case"]]
+        cases, name = (
+            self.planned().filter(~pl.col("case").is_in(done)).head(PART_SIZE),
+            f"{len(records) + 1:03}",
+        )
+        if cases.is_empty():
+            return False
+        dataset = self.solve(cases, name)
+        os.chdir(self.scratch / name)  # so that the part's own record names no path of this computer
+        part = cnnfd.merge([dataset.path.name], output=f"{name}.h5", bits=BITS)
+        (self.folder / "data").mkdir(exist_ok=True)
+        (self.folder / "data" / part.path.name).write_bytes(part.path.read_bytes())
+        write_csv(self.folder / "record" / f"{name}.csv", self._record(cases, dataset, name))
+        return True
+
+    def solve(self, cases: pl.DataFrame, name: str, options: list[str] | None = None) -> cnnfd.Dataset:
+        folder, compressor = self.scratch / name, COMPRESSORS[self.name]
+        write_csv(folder / "planned.csv", cases)
+        solver = [self.python, "-B", str(JOBS / "compressor" / "solve.py"), compressor, "{inputs}", "{file}"]
+        solver += [
+            "--attempt",
+            "{attempt}",
+            "--library",
+            str(self.scratch.parent / "library"),
+            *(options or []),
+        ]
+        limits = {"timeout": 1800, "workers": self.workers, "max_failed": len(cases)}
+        cnnfd.simulate(folder / "planned.csv", command=shlex.join(solver), output=folder, **limits)
+        machine = JOBS / "compressor" / f"{compressor}.yaml"
+        return cnnfd.preprocess(folder / "cases.csv", machine=machine, output=folder / "data.h5")
+
+    def again(self, labels: list[str], how: str) -> pl.DataFrame:
+        """How far a new solution of each case is from the stored one."""
+        stored = self.stored()
+        if unknown := set(labels) - set(stored.cases.labels):
+            sys.exit(f"{self.name} has no solved case {', '.join(unknown)}")
+        cases = self.planned().filter(pl.col("case").is_in(labels))
+        new = self.solve(cases, how.replace(" ", "-"), REPEATS.get(how))
+        old = stored.take([stored.cases.labels.index(label) for label in new.cases.labels])
+        after, before = new.performance(), old.performance()
+        return pl.DataFrame(
+            {
+                "case": new.cases.labels,
+                "repeat": how,
+                "steps": after["note.steps"],
+                "mass_flow_percent": 100 * (after["mass_flow"] / before["mass_flow"] - 1),
+                "efficiency_points": 100 * (after["polytropic_efficiency"] - before["polytropic_efficiency"]),
+                "Vx_rms": np.sqrt(((new.fields() - old.fields())[:, 2] ** 2).mean(axis=(1, 2, 3), dtype=float)),
+            }
+        ).with_columns(pl.col(pl.Float64).round(4))
+
+    def measure_noise(self) -> None:
+        if not (self.folder / "noise.csv").exists():
+            labels = self.stored().cases.labels
+            chosen = [labels[len(labels) * (2 * step + 1) // (2 * NOISE_CASES)] for step in range(NOISE_CASES)]
+            write_csv(self.folder / "noise.csv", pl.concat([self.again(chosen, how) for how in REPEATS]))
+
+    def _record(self, cases: pl.DataFrame, dataset: cnnfd.Dataset, name: str) -> pl.DataFrame:
+        """Every case's convergence or the cause of its failure, whose log is kept."""
+        causes = {label: cause.rpartition("cgns: ")[2] for label, cause in dataset.record["set_aside"].items()}
+        for failure in pl.read_csv(self.scratch / name / "failed.csv", infer_schema=False).to_dicts():
+            causes[failure["case"]] = failure["cause"]
+            (self.folder / "failed").mkdir(exist_ok=True)
+            log = (self.scratch / name / failure["log"]).read_text().replace(f"{JOBS}{os.sep}", "")
+            (self.folder / "failed" / f"{failure['case']}.txt").write_text(log)
+        notes = pl.DataFrame({"case": dataset.cases.labels} | dataset.cases.notes)
+        record = cases.select("case").join(notes, on="case", how="left", maintain_order="left")
+        record = record.with_columns(
+            failure=pl.Series([causes.get(label) for label in record["case"]], dtype=pl.String)
+        )
+        return record.rename(lambda column: column.removeprefix("note."))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("studies", nargs="*", default=list(COMPRESSORS), help=f"from {', '.join(COMPRESSORS)}")
+    parser.add_argument("--python", required=True, help="the Python that has ember")
+    parser.add_argument("--scratch", type=Path, default=Path("campaign"), help="a folder for the solutions")
+    parser.add_argument("--workers", type=int, default=1)
+    parser.add_argument("--again", metavar="CASE", help="solve this stored case, and print how it differs")
+    options = parser.parse_args()
+    if unknown := set(options.studies) - set(COMPRESSORS):
+        parser.error(f"there is no study {', '.join(unknown)}")
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    python = str(Path(options.python).absolute()) if os.sep in options.python else options.python
+    scratch = options.scratch.resolve()
+    for study in (Study(name, python, scratch / name, options.workers) for name in options.studies):
+        if options.again:
+            print(study.again([options.again], "again"))
+            continue
+        while study.extend():
+            pass
+        study.measure_noise()
+
+
+if __name__ == "__main__":
+    main()

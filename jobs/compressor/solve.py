@@ -1,0 +1,57 @@
+"""Solves one case of a reference compressor, and writes its inter-row planes as CGNS.
+
+It needs ember, which is GPL, so it runs in an environment of its own and cnnfd never imports it.
+"""
+
+import argparse
+import json
+import sys
+import time
+from pathlib import Path
+
+import march
+from cgns_writer import cartesian, write_cgns
+from design import DUTIES, design
+from guess import NOMINAL, Library, design_intent
+
+SHOCKS_ABOVE = 1.015  # of the design speed
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("compressor", choices=DUTIES)
+    parser.add_argument("inputs", type=Path, help="a JSON object of the case's inputs")
+    parser.add_argument("solution", type=Path, help="the CGNS file to write; notes.json goes beside it")
+    parser.add_argument("--library", type=Path, required=True, help="a folder for flows to start from")
+    parser.add_argument("--guess", choices=("fitted", "nominal"), default="fitted")
+    parser.add_argument("--attempt", type=int, default=1, help="after the first, the numerics are gentler")
+    parser.add_argument("--least-steps", type=int, default=750)
+    parser.add_argument("--most-steps", type=int, default=3600)
+    options = parser.parse_args()
+
+    nominal, library = design(DUTIES[options.compressor]), Library(options.library / options.compressor)
+    compressor = nominal.with_inputs(json.loads(options.inputs.read_bytes()))
+    if library.is_empty():
+        library.add(nominal, march.cold_start(nominal, design_intent(nominal)), NOMINAL)
+    start = time.process_time()
+    numerics = march.GENTLE if options.attempt > 1 or compressor.speed > SHOCKS_ABOVE else march.BRISK
+    guess = library.fitted(compressor) if options.guess == "fitted" else library.nominal(compressor)
+    try:
+        machine, figures = march.converge(compressor, guess, numerics, options.least_steps, options.most_steps)
+    except march.Unconverged as cause:
+        sys.exit(str(cause))
+    library.add(compressor, march.flow_of(machine))
+
+    zones = {}
+    for name, plane in zip(
+        ["inlet", *(f"{row.name}_exit" for row in compressor.rows)], march.planes_of(machine), strict=True
+    ):
+        zones[name] = cartesian(plane.x, plane.r, plane.t, (plane.Vx, plane.Vr, plane.Vt))
+        zones[name] |= {"Density": plane.rho, "Pressure": plane.P, "Temperature": plane.T}
+    write_cgns(options.solution, zones)
+    figures["seconds"] = round(time.process_time() - start, 1)
+    options.solution.with_name("notes.json").write_text(json.dumps({k: float(f"{v:.7g}") for k, v in figures.items()}))
+
+
+if __name__ == "__main__":
+    main()

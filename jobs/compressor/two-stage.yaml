@@ -1,0 +1,11 @@
+# The two-stage reference compressor. Each solution holds its planes as surface zones.
+axis: x
+gas: {cp: 1005.0, gamma: 1.4}
+grid: {span: 32, pitch: 16}
+inlet: {zone: inlet}
+rows:
+  - {name: IGV, blades: 28, rotating: false, exit: {zone: IGV_exit}}
+  - {name: R1, blades: 34, rotating: true, exit: {zone: R1_exit}}
+  - {name: S1, blades: 41, rotating: false, exit: {zone: S1_exit}}
+  - {name: R2, blades: 38, rotating: true, exit: {zone: R2_exit}}
+  - {name: S2, blades: 46, rotating: false, exit: {zone: S2_exit}}

@@ -1,0 +1,28 @@
+# Blade shapes at one operating point: changes of inlet angle and camber in degrees, and a factor on chord.
+label: geometry
+count: 200
+seed: 1
+inputs:
+  rpm: 8116.902
+  throttle: -0.08
+  inlet_angle.IGV: {low: -4, high: 4, sections: 5}
+  camber.IGV: {low: -4, high: 4, sections: 5}
+  chord.IGV: {low: 0.85, high: 1.15, sections: 5}
+  inlet_angle.R1: {low: -4, high: 4, sections: 5}
+  camber.R1: {low: -4, high: 4, sections: 5}
+  chord.R1: {low: 0.85, high: 1.15, sections: 5}
+  inlet_angle.S1: {low: -4, high: 4, sections: 5}
+  camber.S1: {low: -4, high: 4, sections: 5}
+  chord.S1: {low: 0.85, high: 1.15, sections: 5}
+  inlet_angle.R2: {low: -4, high: 4, sections: 5}
+  camber.R2: {low: -4, high: 4, sections: 5}
+  chord.R2: {low: 0.85, high: 1.15, sections: 5}
+  inlet_angle.S2: {low: -4, high: 4, sections: 5}
+  camber.S2: {low: -4, high: 4, sections: 5}
+  chord.S2: {low: 0.85, high: 1.15, sections: 5}
+  inlet_angle.R3: {low: -4, high: 4, sections: 5}
+  camber.R3: {low: -4, high: 4, sections: 5}
+  chord.R3: {low: 0.85, high: 1.15, sections: 5}
+  inlet_angle.S3: {low: -4, high: 4, sections: 5}
+  camber.S3: {low: -4, high: 4, sections: 5}
+  chord.S3: {low: 0.85, high: 1.15, sections: 5}
