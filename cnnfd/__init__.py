@@ -6,15 +6,26 @@ from typing import TYPE_CHECKING, Any
 from cnnfd.errors import InputError, JobError
 
 if TYPE_CHECKING:
+    from cnnfd.commands.cancel import cancel
     from cnnfd.commands.demo import demo
     from cnnfd.commands.evaluate import evaluate
+    from cnnfd.commands.finetune import finetune
+    from cnnfd.commands.logs import logs
+    from cnnfd.commands.merge import merge
     from cnnfd.commands.predict import predict
     from cnnfd.commands.preprocess import preprocess
+    from cnnfd.commands.run import run
+    from cnnfd.commands.sample import sample
+    from cnnfd.commands.simulate import simulate
+    from cnnfd.commands.status import status
     from cnnfd.commands.train import train
     from cnnfd.data.dataset import Dataset
     from cnnfd.surrogate.model import Model
 
-JOBS = ("demo", "sample", "simulate", "preprocess", "merge", "train", "evaluate", "predict")
+JOBS = (
+    *("demo", "sample", "simulate", "preprocess", "merge", "train", "finetune", "evaluate", "predict"),
+    *("run", "status", "logs", "cancel"),
+)
 __all__ = ["Dataset", "InputError", "JobError", "Model", *JOBS]
 _HOMES = {job: f"commands.{job}" for job in JOBS} | {"Dataset": "data.dataset", "Model": "surrogate.model"}
 

@@ -8,15 +8,16 @@ from typing import Any, Literal, get_args, get_origin
 
 import cnnfd
 from cnnfd.batch.ranks import launched
-from cnnfd.commands.job import flags
-from cnnfd.errors import InputError, JobError
+from cnnfd.commands.job import SUBMISSION, Job, flags
+from cnnfd.errors import InputError, JobError, account_of
 
 
-def parser() -> argparse.ArgumentParser:
+def parser(chosen: str | None = None) -> argparse.ArgumentParser:
+    """Only the chosen job gets its options, which keeps the start quick."""
     root = argparse.ArgumentParser(prog="cnnfd", description="Surrogates of multi-stage axial compressor CFD.")
     root.add_argument("--version", action="version", version=version("cnnfd"))
-    subcommands = root.add_subparsers(dest="job", required=True, metavar="JOB")
-    for name in cnnfd.JOBS:
+    subcommands = root.add_subparsers(dest="subcommand", required=True, metavar="JOB")
+    for name in [chosen] if chosen in cnnfd.JOBS else cnnfd.JOBS:
         job = getattr(cnnfd, name)
         command = subcommands.add_parser(
             name,
@@ -25,13 +26,17 @@ def parser() -> argparse.ArgumentParser:
             argument_default=argparse.SUPPRESS,
             allow_abbrev=False,
         )
-        for key, field in job.fields.items():
-            _add_setting(command, key, field, job.settings.__dataclass_fields__[key].kw_only)
+        if name == chosen:
+            for key in job.fields:
+                _add_setting(command, job, key)
+            for key in SUBMISSION if job.check else ():
+                _add_setting(command, cnnfd.run, key)
     return root
 
 
-def _add_setting(command: argparse.ArgumentParser, key: str, field: Any, is_option: bool) -> None:
+def _add_setting(command: argparse.ArgumentParser, job: Job[..., Any], key: str) -> None:
     """Values stay text here; the settings class types and checks them."""
+    field, is_option = job.fields[key], job.settings.__dataclass_fields__[key].kw_only
     default = f" Default: {field.default}." if not field.is_required() and field.default not in (None, ()) else ""
     options: dict[str, Any] = {}
     if field.annotation is bool:
@@ -40,7 +45,7 @@ def _add_setting(command: argparse.ArgumentParser, key: str, field: Any, is_opti
         options["choices"] = get_args(field.annotation)
     elif get_origin(field.annotation) is tuple:
         options |= {"action": "extend", "nargs": "+"}
-    options["help"] = (" ".join(field.description.split()) + default).replace("%", "%%")
+    options["help"] = (job.descriptions[key] + default).replace("%", "%%")
     if is_option:
         command.add_argument(*flags(key), required=field.is_required(), **options)
     else:
@@ -50,17 +55,19 @@ def _add_setting(command: argparse.ArgumentParser, key: str, field: Any, is_opti
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status 0 is done, 2 that the input was refused, and 1 anything else."""
-    given = vars(parser().parse_args(arguments))
-    job = getattr(cnnfd, given.pop("job"))
+    words = sys.argv[1:] if arguments is None else arguments
+    given = vars(parser(words[0] if words else None).parse_args(words))
+    job = getattr(cnnfd, given.pop("subcommand"))
     try:
-        settings = job.checked(**given)
-        result = job.run(settings)
-        if launched().rank == 0:
-            job.show(settings, result)
-    except (InputError, JobError, OSError) as error:
-        print(f"cnnfd: {error}", file=sys.stderr)
+        if job.check and given.keys() & SUBMISSION:
+            cnnfd.run.show(None, job(**given))
+        else:
+            settings = job.checked(**given)
+            result = job.run(settings)
+            if launched().rank == 0:
+                job.show(settings, result)
+    except (InputError, JobError, OSError, KeyboardInterrupt) as error:
+        if launched().rank == 0 or not isinstance(error, InputError):
+            print(account_of(error), file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt:
-        print("cnnfd: interrupted. The same command continues from here", file=sys.stderr)
-        return 1
     return 0

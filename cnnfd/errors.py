@@ -1,5 +1,6 @@
 """The errors that users can cure, and the words that help them to."""
 
+import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -10,6 +11,15 @@ class InputError(ValueError):
 
 class JobError(RuntimeError):
     """The job could not be finished, for a cause that the message gives. The exit status is 1."""
+
+
+def account_of(error: BaseException) -> str:
+    """What to print for an error: one line, after a traceback if it may be a fault of ours."""
+    if isinstance(error, KeyboardInterrupt):
+        return "cnnfd: interrupted. The same command continues from here"
+    if isinstance(error, InputError | JobError | OSError):
+        return f"cnnfd: {error}"
+    return f"{''.join(traceback.format_exception(error))}cnnfd: {type(error).__name__}: {error}"
 
 
 def listing(names: Iterable[str], limit: int = 12) -> str:

@@ -13,7 +13,7 @@ from cnnfd.data import splits
 from cnnfd.data.cases import Cases
 from cnnfd.surrogate import encoding
 from cnnfd.surrogate.calibration import Calibration, Uncalibrated
-from cnnfd.surrogate.modal.gaussian_process import negative_log_posterior
+from cnnfd.surrogate.gaussian_process import negative_log_posterior
 
 POINT = {"rpm": 7700.0, "throttle": 0.05, "clearance.R1": 0.0011}
 

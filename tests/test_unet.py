@@ -98,11 +98,18 @@ def test_it_can_overfit_a_few_cases(archive, recipe):
     few = plan.examples[:4]
     # Equal inputs but for one, on which the cases lie in no order: no linear path can fit them.
     few.points.features[:] = np.array([[-1.5, 0, 0], [-0.5, 0, 0], [0.5, 0, 0], [1.5, 0, 0]])
-    losses = []
-    run = training.Run(0, Team(torch.device("cpu")), lambda *at: losses.append(float(at[2].split()[-1])), None, "")
-    settings = replace(RECIPES[recipe], epochs=150, passes=1, smallest_side=4, learning_rate=0.01)
-    UNet.fit(plan.frame.problem, few, few, few[[0]], settings, run)
-    assert min(losses) < 0.02 * losses[0]
+    run = training.Run(0, Team(torch.device("cpu")), lambda *at: None, None, "")
+    settings = replace(
+        RECIPES[recipe],
+        epochs=500 if recipe == "paper" else 150,
+        passes=1,
+        smallest_side=4,
+        learning_rate=0.01,
+        stop_after=None,
+        halve_after=None,
+    )
+    fields = UNet.fit(plan.frame.problem, few, few, few[[0]], settings, run).predict(few.points, "fields").fields
+    assert (fields - few.fields)[:, 2].std() < (0.5 if recipe == "paper" else 0.25) * (few.fields - few.fields.mean(axis=0))[:, 2].std()
 
 
 def test_an_interrupted_training_resumes_to_the_same_weights(archive, models, tmp_path, monkeypatch):

@@ -4,16 +4,13 @@ from collections import Counter
 from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from cnnfd.aero.gas import AIR, Gas
 from cnnfd.errors import did_you_mean, listing
+from cnnfd.schema import Section
 
 Name = Annotated[str, Field(pattern=r"^[^.]+$")]  # a dot separates the parts of a column's name
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
 
 
 class GasSection(Section):

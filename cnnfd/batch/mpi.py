@@ -2,24 +2,18 @@
 
 import sys
 import time
-import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from cnnfd.batch.ranks import Ranks
 from cnnfd.batch.work import Result, Task, Work
-from cnnfd.errors import InputError
+from cnnfd.errors import InputError, account_of
 
 POLL = 0.001  # seconds
 
 
-def on_ranks(
-    ranks: Ranks,
-    plan: Callable[[], Work[Result]],
-    advance: Callable[[int, int], None],
-    on_failure: Callable[[BaseException], None] | None = None,
-) -> Result:
+def on_ranks(ranks: Ranks, plan: Callable[[], Work[Result]], advance: Callable[[int, int], None]) -> Result:
     """Rank 0 plans and gathers, and every rank gets the result or the refusal.
 
     Any other error ends all the ranks at once, since they would wait for the failed one for ever.
@@ -32,11 +26,8 @@ def on_ranks(
         outcome = _shared(world, _lead(world, plan, advance) if world.rank == 0 else None)
     except BaseException as error:
         try:
-            expected = isinstance(error, InputError | OSError)
-            print(f"cnnfd: rank {world.rank}: {error}" if expected else traceback.format_exc(), file=sys.stderr)
-            sys.stderr.flush()
-            if on_failure:
-                on_failure(error)
+            print(account_of(error), file=sys.stderr, flush=True)
+            time.sleep(0.5)  # an abort can overtake the message on its way to the launcher
         finally:
             world.Abort(1)
     if isinstance(outcome, InputError):

@@ -2,7 +2,10 @@
 
 import os
 import zlib
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+# How several ranks share a job: not at all, by MPI, by DDP, or by leaving them to the program that it starts.
+Launch = Literal["single", "mpi", "torch", "host"]
 
 # Rank, size, and rank on this node. The innermost launcher comes first: mpiexec may run inside srun.
 LAUNCHERS = {

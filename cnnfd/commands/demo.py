@@ -68,7 +68,7 @@ def run(settings: Demo) -> pl.DataFrame:
 
 def _copy_example(settings: Demo) -> None:
     """Users edit these files to try things, so a changed one is theirs."""
-    from cnnfd.data.files import refuse_overwrite, require_folder, write_bytes
+    from cnnfd.files import refuse_overwrite, require_folder, write_bytes
 
     require_folder(settings.folder)
     changed = {}

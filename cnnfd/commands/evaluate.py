@@ -9,7 +9,10 @@ from pydantic.dataclasses import dataclass
 from cnnfd.commands.job import SETTINGS, Job
 
 if TYPE_CHECKING:
+    from cnnfd.data.dataset import Dataset
+    from cnnfd.files import OutputFolder
     from cnnfd.studies.evaluation import Evaluation
+    from cnnfd.surrogate.model import Model
 
 METRICS, ERRORS, REPORT = "metrics.csv", "errors.csv", "report.html"
 
@@ -32,17 +35,25 @@ class Evaluate:
     """Replace files that this job did not write."""
 
 
-def run(settings: Evaluate) -> Evaluation:
-    from cnnfd.commands import terminal
+def check(settings: Evaluate) -> tuple[Model, Dataset, OutputFolder]:
     from cnnfd.data.dataset import Dataset
-    from cnnfd.data.files import OutputFolder, provenance, write_bytes
-    from cnnfd.data.table import write_csv
-    from cnnfd.report.page import evaluation_page
-    from cnnfd.studies.evaluation import Evaluation
-    from cnnfd.surrogate.model import MODEL_FILE, Model
+    from cnnfd.files import OutputFolder
+    from cnnfd.surrogate.model import Model
 
     model, dataset = Model.load(settings.model), Dataset.open(settings.data)
-    folder = OutputFolder(settings.output, "evaluate", [METRICS, ERRORS, REPORT], settings.overwrite)
+    model.has_seen(dataset)
+    return model, dataset, OutputFolder(settings.output, "evaluate", [METRICS, ERRORS, REPORT], settings.overwrite)
+
+
+def run(settings: Evaluate) -> Evaluation:
+    from cnnfd.commands import terminal
+    from cnnfd.data.table import write_csv
+    from cnnfd.files import provenance, write_bytes
+    from cnnfd.report.page import evaluation_page
+    from cnnfd.studies.evaluation import Evaluation
+    from cnnfd.surrogate.model import MODEL_FILE
+
+    model, dataset, folder = check(settings)
     with terminal.progress("Evaluating") as advance:
         evaluation = Evaluation.of(model, dataset, advance)
     record = provenance(asdict(settings), [settings.model / MODEL_FILE, settings.data])
@@ -64,4 +75,4 @@ def show(settings: Evaluate, evaluation: Evaluation) -> None:
     terminal.say(f"Worst cases: {', '.join(evaluation.errors['case'][:3])}\nReport: {settings.output / REPORT}")
 
 
-evaluate = Job(Evaluate, show, run=run)
+evaluate = Job(Evaluate, show, run=run, check=check)

@@ -1,24 +1,26 @@
 """One settings class gives a job its command-line options, YAML keys, Python function and reference page."""
 
+import ast
 import dataclasses
 import inspect
 import shlex
 from collections.abc import Callable
+from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, Generic, Literal, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 from pydantic import ConfigDict, ValidationError
 
-from cnnfd.batch.ranks import launched
+from cnnfd.batch.ranks import Launch, launched
 from cnnfd.batch.work import Work
 from cnnfd.errors import InputError, did_you_mean, listing
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-# How several ranks share a job: not at all, by MPI, by DDP, or by leaving them to the program that it starts.
-Launch = Literal["single", "mpi", "torch", "host"]
 
-SETTINGS = ConfigDict(extra="forbid", use_attribute_docstrings=True, defer_build=True, allow_inf_nan=False)
+SUBMISSION = ("site", "dry_run")  # what any step of a pipeline takes besides its settings
+SETTINGS = ConfigDict(extra="forbid", defer_build=True, allow_inf_nan=False)
 
 
 def flags(setting: str) -> list[str]:
@@ -26,7 +28,7 @@ def flags(setting: str) -> list[str]:
 
 
 class Job(Generic[Arguments, Result]):
-    """Call it with the settings class's arguments to run the job."""
+    """Call it with the settings class's arguments to run the job, or with `site` to submit it."""
 
     def __init__(
         self,
@@ -37,6 +39,7 @@ class Job(Generic[Arguments, Result]):
         plan: Callable[[Any], Work[Result]] | None = None,
         title: str = "",
         check: Callable[[Any], object] | None = None,
+        check_early: Callable[[Any, list[Path]], object] = lambda settings, awaited: None,
         launch: Callable[[Any], Launch] = lambda _: "single",
         also_reads: Callable[[Any], list[Path]] = lambda _: [],
         writes_file: bool = False,
@@ -44,22 +47,41 @@ class Job(Generic[Arguments, Result]):
         """A job has either `run`, or a `plan` whose progress is shown under `title`.
 
         `check` refuses what it can without writing anything or importing torch or MPI. Only a job that has
-        one can be a step of a pipeline. `also_reads` gives inputs that the settings name only indirectly.
+        one can be a step of a pipeline. `check_early` stands in while some inputs are still awaited from
+        earlier steps. `also_reads` gives inputs that the settings name only indirectly.
         """
         self.settings: Any = settings
-        # Kept now: pydantic drops their descriptions when it builds the class on first use.
         self.fields: dict[str, Any] = dict(vars(settings)["__pydantic_fields__"])
         self.show, self._run, self.plan, self.title, self.check = show, run, plan, title, check
+        self.check_early = check_early
         self.launch, self.also_reads, self.writes_file = launch, also_reads, writes_file
         self.__name__ = settings.__name__.lower()
         self.__doc__ = inspect.getdoc(settings)
         self.__signature__ = inspect.signature(settings)
 
+    @cached_property
+    def descriptions(self) -> dict[str, str]:
+        """Each setting's docstring. pydantic's own reader misses inherited ones."""
+        found = {}
+        for owner in self.settings.__mro__[:-1]:
+            (definition,) = ast.parse(inspect.getsource(owner)).body
+            for setting, text in pairwise(cast(ast.ClassDef, definition).body):
+                if isinstance(setting, ast.AnnAssign) and isinstance(text, ast.Expr):
+                    found[ast.unparse(setting.target)] = " ".join(ast.literal_eval(text.value).split())
+        return found
+
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if self.check:
+            site, dry_run = (kwargs.pop(name, None) for name in SUBMISSION)
+            if site:
+                from cnnfd.commands.run import submit
+
+                return cast(Result, submit(self, self.checked(*args, **kwargs), Path(str(site)), bool(dry_run)))
+            if dry_run:
+                raise InputError("--dry-run prints a batch script, so it needs --site")
         return self.run(self.checked(*args, **kwargs))
 
-    def run(self, settings: Any, on_failure: Callable[[BaseException], None] | None = None) -> Result:
-        """`on_failure` hears of an error that is about to abort all the MPI ranks."""
+    def run(self, settings: Any) -> Result:
         ranks = launched()
         self.check_ranks(settings, ranks.size)
         if self.plan is None:
@@ -74,7 +96,7 @@ class Job(Generic[Arguments, Result]):
 
         plan = self.plan
         with terminal.progress(self.title) as advance:
-            return on_ranks(ranks, lambda: plan(settings), advance, on_failure)
+            return on_ranks(ranks, lambda: plan(settings), advance)
 
     def work_on(self, work: Work[Result], shard: int = 0, shards: int = 1) -> None:
         from cnnfd.commands import terminal

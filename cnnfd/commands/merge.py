@@ -41,9 +41,9 @@ def check(settings: Merge) -> tuple[list[Dataset], Cases]:
 
 def run(settings: Merge) -> Dataset:
     from cnnfd.data.dataset import Dataset, write_dataset
-    from cnnfd.data.files import provenance
     from cnnfd.data.merging import rounded
     from cnnfd.data.table import write_csv
+    from cnnfd.files import provenance
 
     parts, cases = check(settings)
     record = provenance(asdict(settings), [part.path for part in parts])

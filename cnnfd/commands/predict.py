@@ -1,20 +1,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import KW_ONLY, asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pydantic import PositiveInt
 from pydantic.dataclasses import dataclass
 
+from cnnfd.batch.work import Work
 from cnnfd.commands.job import SETTINGS, Job
-from cnnfd.errors import InputError, listing
+from cnnfd.errors import listing
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from cnnfd.surrogate.prediction import Prediction
+    from cnnfd.data.cases import Cases
+    from cnnfd.data.parts import Parts
+    from cnnfd.files import OutputFolder
+    from cnnfd.surrogate.method import Detail
+    from cnnfd.surrogate.model import Model
     from cnnfd.surrogate.quantities import Level
 
 TABLES: dict[Level, str] = {
@@ -43,59 +49,109 @@ class Predict:
     """Also write the radial profiles, as profiles.csv."""
     fields: bool = False
     """Also write the flow on every plane, as fields.h5."""
+    vtk: bool = False
+    """Also write each case's planes for ParaView, as LABEL.vtu."""
+    workers: PositiveInt | None = None
+    """Processes to use. Default: one a core."""
     overwrite: bool = False
     """Replace files that this job did not write."""
 
 
-def run(settings: Predict) -> pl.DataFrame:
-    import polars as pl
-
-    from cnnfd.commands import terminal
-    from cnnfd.data.dataset import write_dataset
-    from cnnfd.data.files import OutputFolder, provenance
-    from cnnfd.data.table import csv_writer
-    from cnnfd.surrogate.model import MODEL_FILE, Model
+def check(settings: Predict) -> tuple[Model, Cases, OutputFolder]:
+    from cnnfd.files import OutputFolder, refuse_input_as_output
+    from cnnfd.surrogate.model import Model
 
     model = Model.load(settings.model)
     cases = model.read(settings.cases)
-    tables = {level: name for level, name in TABLES.items() if level != "profile" or settings.profiles}
-    names = [*tables.values(), *[FIELDS] * settings.fields]
-    if settings.cases.resolve() in [(settings.output / name).resolve() for name in (*TABLES.values(), FIELDS)]:
-        raise InputError(f"{settings.cases}: the job would write over this input. Choose another output folder")
-    record = provenance(asdict(settings), [settings.model / MODEL_FILE, settings.cases])
-    record |= {"seed": model.record["seed"], "predicted": True}
-    OutputFolder(settings.output, "predict", names, settings.overwrite).claim(record)
-    performance: list[pl.DataFrame] = []
-    with ExitStack() as stack:
-        advance = stack.enter_context(terminal.progress("Predicting"))
-        writers = {level: stack.enter_context(csv_writer(settings.output / name)) for level, name in tables.items()}
-
-        def tabulated() -> Iterator[Prediction]:
-            for prediction in model.answer_in_chunks(cases, settings.fields or settings.profiles):
-                frames = {level: prediction.table(level) for level in writers}
-                for level, append in writers.items():
-                    append(frames[level])
-                performance.append(frames["overall"])
-                advance(sum(map(len, performance)), len(cases))
-                yield prediction
-
-        if settings.fields:
-            flows = (flow for prediction in tabulated() for flow in _flows(prediction))
-            write_dataset(settings.output / FIELDS, model.machine, cases, flows, record)
-        else:
-            for _ in tabulated():
-                pass
-    return pl.concat(performance)
+    refuse_input_as_output([settings.cases], [settings.output / name for name in (*TABLES.values(), FIELDS)])
+    names = [*(TABLES[level] for level in _levels(settings)), *[FIELDS] * settings.fields]
+    names += map(_vtk_name, cases.labels if settings.vtk else ())
+    return model, cases, OutputFolder(settings.output, "predict", names, settings.overwrite)
 
 
-def _flows(prediction: Prediction) -> Iterator[dict[str, Any]]:
-    arrays = {
-        "fields": prediction.fields,
-        "margins": prediction.field_margins,
-        "edges": prediction.annulus.edges,
-        "extrapolating": prediction.extrapolating,
+def _check_early(settings: Predict, awaited: list[Path]) -> None:
+    from cnnfd.data.cases import input_columns
+    from cnnfd.data.table import read_table
+
+    if settings.cases not in awaited:
+        table = read_table(settings.cases, "case")
+        table.numbers(input_columns(table))
+
+
+def plan(settings: Predict) -> Work[pl.DataFrame]:
+    from cnnfd.data.parts import Parts, runs
+    from cnnfd.files import digest
+
+    model, cases, folder = check(settings)
+    wanted = [settings.profiles, settings.fields, settings.vtk]
+    detail: Detail = "fields" if any(wanted) else "planes"
+    parts = Parts(settings.output, "predict", digest(model.identity, cases.labels, cases.values, cases.notes, wanted))
+    most = model.frame.chunk_size(detail) * (8 if any(wanted) else 1)
+    slices = runs(len(cases), model.worthwhile_batch, most)
+    tasks = {
+        number: partial(
+            _predict_part, settings, model.identity, cases.take(range(len(cases))[rows]), detail, parts, number
+        )
+        for number, rows in enumerate(slices)
+        if not parts.path(number, "overall").exists()
     }
-    return (dict(zip(arrays, case, strict=True)) for case in zip(*arrays.values(), strict=True))
+    return Work(tasks, partial(_gather, settings, model, cases, folder, parts, len(slices)), settings.workers)
+
+
+def _levels(settings: Predict) -> list[Level]:
+    return [level for level in TABLES if level != "profile" or settings.profiles]
+
+
+def _vtk_name(label: str) -> str:
+    from cnnfd.files import file_name
+
+    return f"{file_name(label)}.vtu"
+
+
+def _predict_part(settings: Predict, identity: str, cases: Cases, detail: Detail, parts: Parts, number: int) -> None:
+    from cnnfd.data.arrays import write_arrays
+    from cnnfd.surrogate.model import model_of
+
+    prediction = model_of(settings.model, identity).answer(cases, detail)
+    if settings.fields or settings.vtk:
+        flow = {"fields": prediction.fields, "margins": prediction.field_margins, "edges": prediction.annulus.edges}
+        write_arrays(parts.path(number, "fields"), flow | {"extrapolating": prediction.extrapolating})
+    for level in reversed(_levels(settings)):  # the overall table comes last, and says that the part is whole
+        parts.write(number, level, prediction.table(level))
+
+
+def _gather(
+    settings: Predict, model: Model, cases: Cases, folder: OutputFolder, parts: Parts, count: int
+) -> pl.DataFrame:
+    import polars as pl
+
+    from cnnfd.data.arrays import read_arrays
+    from cnnfd.data.dataset import write_dataset
+    from cnnfd.data.table import csv_writer
+    from cnnfd.data.vtk_export import planes_as_vtu
+    from cnnfd.files import provenance, write_bytes
+    from cnnfd.surrogate.model import MODEL_FILE
+
+    def flows() -> Iterator[dict[str, Any]]:
+        for number in range(count):
+            arrays = read_arrays(parts.path(number, "fields"))[0]
+            yield from (dict(zip(arrays, case, strict=True)) for case in zip(*arrays.values(), strict=True))
+
+    record = provenance(asdict(settings), [settings.model / MODEL_FILE, settings.cases])
+    record |= {"seed": model.record["seed"], "model": model.identity, "predicted": True}
+    performance = pl.concat(parts.read(number, "overall") for number in range(count))
+    folder.claim(record)
+    if settings.fields:
+        write_dataset(settings.output / FIELDS, model.machine, cases, flows(), record)
+    for label, flow in zip(cases.labels, flows() if settings.vtk else (), strict=False):
+        content = planes_as_vtu(model.machine, flow["edges"], flow["fields"], flow["margins"])
+        write_bytes(settings.output / _vtk_name(label), content)
+    for level in reversed(_levels(settings)):
+        with csv_writer(settings.output / TABLES[level]) as append:
+            for number in range(count):
+                append(parts.read(number, level))
+    parts.remove()
+    return performance
 
 
 def show(settings: Predict, performance: pl.DataFrame) -> None:
@@ -113,4 +169,6 @@ def show(settings: Predict, performance: pl.DataFrame) -> None:
         )
 
 
-predict = Job(Predict, show, run=run)
+predict = Job(
+    Predict, show, plan=plan, title="Predicting", check=check, check_early=_check_early, launch=lambda _: "mpi"
+)

@@ -58,9 +58,18 @@ def _read(settings: Preprocess) -> tuple[Machine, Cases, list[Path]]:
     return machine, *read_solved_cases(settings.cases, machine)
 
 
+def _check_early(settings: Preprocess, awaited: list[Path]) -> None:
+    from cnnfd.aero.machine import Machine
+    from cnnfd.data.dataset import check_output
+    from cnnfd.data.yaml_file import read_yaml
+
+    read_yaml(settings.machine, Machine)
+    check_output(settings.output, [settings.cases, settings.machine], settings.overwrite)
+
+
 def _gather(settings: Preprocess, archive: Archive) -> Dataset:
-    from cnnfd.data.files import provenance
     from cnnfd.data.table import write_csv
+    from cnnfd.files import provenance
 
     labels, set_aside = archive.cases.labels, archive.set_aside()
     _report_set_aside(settings, set_aside, len(labels))
@@ -103,6 +112,7 @@ preprocess = Job(
     plan=plan,
     title="Pre-processing",
     check=plan,
+    check_early=_check_early,
     launch=lambda _: "mpi",
     also_reads=lambda settings: _read(settings)[2],
     writes_file=True,

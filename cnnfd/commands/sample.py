@@ -27,9 +27,9 @@ class Sample:
 
 
 def check(settings: Sample) -> pl.DataFrame:
-    from cnnfd.data.files import require_folder
     from cnnfd.data.sampling import Space
     from cnnfd.data.yaml_file import read_yaml
+    from cnnfd.files import require_folder
 
     if settings.output.is_dir() or settings.output.suffix.lower() != ".csv":
         raise InputError(f"{settings.output}: the output is a CSV file. Name one, such as cases.csv")
@@ -38,8 +38,8 @@ def check(settings: Sample) -> pl.DataFrame:
 
 
 def run(settings: Sample) -> pl.DataFrame:
-    from cnnfd.data.files import provenance, write_bytes, write_json
     from cnnfd.data.table import spreadsheet_safe
+    from cnnfd.files import provenance, write_bytes, write_json
 
     cases = check(settings)
     content = spreadsheet_safe(cases).write_csv().encode()

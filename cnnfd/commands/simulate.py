@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from cnnfd.data.campaign import Campaign, Case
-    from cnnfd.data.files import OutputFolder
+    from cnnfd.files import OutputFolder
 
 SOLVED, FAILED = "cases.csv", "failed.csv"
 
@@ -61,9 +61,9 @@ def check(settings: Simulate) -> tuple[Campaign, list[Case], pl.DataFrame, Outpu
 
     from cnnfd.data.campaign import Campaign, Case
     from cnnfd.data.cases import input_columns
-    from cnnfd.data.files import OutputFolder, refuse_input_as_output
     from cnnfd.data.solver_command import SolverCommand
     from cnnfd.data.table import read_table
+    from cnnfd.files import OutputFolder, refuse_input_as_output
 
     table = read_table(settings.cases, "case")
     names = input_columns(table)
@@ -105,8 +105,8 @@ def _gather(
 
     from cnnfd.commands import terminal
     from cnnfd.data.campaign import LOG
-    from cnnfd.data.files import provenance
     from cnnfd.data.table import write_csv
+    from cnnfd.files import provenance
 
     solved, failed = [], []
     for case in cases:

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from dataclasses import KW_ONLY, asdict, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, PositiveInt
 from pydantic.dataclasses import dataclass
@@ -12,7 +12,7 @@ from cnnfd.commands.job import SETTINGS, Job
 
 if TYPE_CHECKING:
     from cnnfd.data.dataset import Dataset
-    from cnnfd.data.files import OutputFolder
+    from cnnfd.files import OutputFolder
     from cnnfd.surrogate.fitting import Fitted, Plan
     from cnnfd.surrogate.model import Model
 
@@ -21,18 +21,12 @@ PREVIOUS = "previous"
 
 
 @dataclass(frozen=True, config=SETTINGS)
-class Train:
-    """Fit a surrogate to a dataset, and calibrate its intervals. An interrupted run resumes by itself."""
-
+class Fitting:
     data: Path
     """The dataset."""
     _: KW_ONLY
     output: Path
     """The model's folder. A different model that is already there moves to its subfolder 'previous'."""
-    method: Literal["modal", "unet"] = "modal"
-    """Gaussian processes, or the paper's network."""
-    recipe: Literal["default", "paper"] = "default"
-    """For unet: our own choices, or exactly the published ones."""
     epochs: PositiveInt | None = None
     """For unet: the most passes over the data. Default: the recipe's."""
     batch_size: PositiveInt | None = None
@@ -50,43 +44,60 @@ class Train:
     overwrite: bool = False
     """Replace files that this job did not write."""
 
+    @property
+    def is_for_network(self) -> bool:
+        return bool(self.epochs or self.batch_size or self.device == "cuda")
+
+
+@dataclass(frozen=True, config=SETTINGS)
+class Train(Fitting):
+    """Fit a surrogate to a dataset, and calibrate its intervals. An interrupted run resumes by itself."""
+
+    _: KW_ONLY
+    method: Literal["modal", "unet"] = "modal"
+    """Gaussian processes, or the paper's network."""
+    recipe: Literal["default", "paper"] = "default"
+    """For unet: our own choices, or exactly the published ones."""
+
     def __post_init__(self) -> None:
-        if self.method != "unet" and (
-            self.recipe != "default" or self.epochs or self.batch_size or self.device == "cuda"
-        ):
-            raise ValueError(
-                "--recipe, --epochs, --batch-size and --device apply to the network only. Add --method unet"
-            )
+        if self.method != "unet" and (self.recipe != "default" or self.is_for_network):
+            raise ValueError("--recipe, --epochs, --batch-size and --device are for the network. Add --method unet")
 
 
-def check(settings: Train) -> tuple[Dataset, Plan, OutputFolder]:
+class Checked(NamedTuple):
+    dataset: Dataset
+    plan: Plan
+    folder: OutputFolder
+
+
+def planned(settings: Fitting, earlier: Model | None = None, **options: Any) -> Checked:
     from cnnfd.data.dataset import Dataset
-    from cnnfd.data.files import OutputFolder
+    from cnnfd.files import OutputFolder
     from cnnfd.surrogate.fitting import Options, Plan
     from cnnfd.surrogate.model import MODEL_FILE
     from cnnfd.surrogate.unet.recipe import CHECKPOINT, HISTORY
 
-    dataset = Dataset.open(settings.data)
-    plan = Plan.make(dataset, Options(**{field.name: getattr(settings, field.name) for field in fields(Options)}))
+    dataset, given = Dataset.open(settings.data), vars(settings) | options
+    plan = Plan.make(dataset, Options(**{f.name: given[f.name] for f in fields(Options) if f.name in given}), earlier)
     names = [MODEL_FILE, METRICS, HISTORY, CHECKPOINT]
-    return dataset, plan, OutputFolder(settings.output, "train", names, settings.overwrite)
+    return Checked(dataset, plan, OutputFolder(settings.output, "train", names, settings.overwrite))
 
 
-def run(settings: Train) -> Model:
+def fit(settings: Fitting, checked: Checked, inputs: list[Path]) -> Model:
     from cnnfd.commands import terminal
-    from cnnfd.data.files import provenance
-    from cnnfd.surrogate.model import Model, method_class, stored_key
+    from cnnfd.files import provenance
+    from cnnfd.surrogate.model import Model, method_class, stored_record
 
-    (dataset, plan, folder), ranks, output = check(settings), launched(), settings.output
-    method_class(settings.method)
-    if stored_key(output) == plan.key and (output / METRICS).exists():
+    (dataset, plan, folder), ranks, output = checked, launched(), settings.output
+    method_class(plan.options.method)
+    if stored_record(output).get("key") == plan.key and (output / METRICS).exists():
         terminal.note(f"{output} is up to date with this data and these settings.")
         return Model.load(output)
-    record = provenance(asdict(settings), [settings.data])
+    record = provenance(asdict(settings), inputs) | {"ranks": ranks.size}
     if ranks.rank == 0:
         folder.claim(record, keep=folder.names)  # the earlier model stays in use until the new one is whole
     with terminal.progress("Training") as advance:
-        if settings.method == "modal":
+        if plan.options.method == "modal":
             _store(plan.fit_modal(advance), dataset, output, record)
         else:
             from cnnfd.surrogate.unet.team import joined
@@ -101,14 +112,14 @@ def run(settings: Train) -> Model:
 
 
 def _store(fitted: Fitted, dataset: Dataset, output: Path, record: dict[str, Any]) -> None:
-    from cnnfd.data.files import write_bytes
     from cnnfd.data.table import write_csv
+    from cnnfd.files import write_bytes
     from cnnfd.studies.evaluation import Evaluation
-    from cnnfd.surrogate.model import MODEL_FILE, stored_key
+    from cnnfd.surrogate.model import MODEL_FILE, stored_record
     from cnnfd.surrogate.unet.recipe import CHECKPOINT, HISTORY
 
     model = replace(fitted.model, record=record | fitted.model.record)
-    if stored_key(output) not in (None, model.record["key"]):
+    if (output / MODEL_FILE).exists() and stored_record(output).get("key") != model.record["key"]:
         write_bytes(output / PREVIOUS / MODEL_FILE, (output / MODEL_FILE).read_bytes())
     (output / METRICS).unlink(missing_ok=True)
     model.save(output)
@@ -118,7 +129,7 @@ def _store(fitted: Fitted, dataset: Dataset, output: Path, record: dict[str, Any
     (output / (CHECKPOINT if model.record["method"] == "unet" else HISTORY)).unlink(missing_ok=True)
 
 
-def show(settings: Train, model: Model) -> None:
+def show(settings: Fitting, model: Model) -> None:
     from collections import Counter
 
     import polars as pl
@@ -126,11 +137,17 @@ def show(settings: Train, model: Model) -> None:
     from cnnfd.commands import terminal
     from cnnfd.report.summary import headline
 
-    sides = Counter(model.record["split"].values())
+    sides, method = Counter(model.record["split"].values()), model.record["method"]
     counts = ", ".join(f"{sides[side]} {side}" for side in ("train", "validation", "test") if sides[side])
-    basis = "Cross-validated errors" if settings.method == "modal" else "Errors on the validation cases"
-    terminal.say(f"Wrote {settings.output}: {settings.method}, with cases {counts}.\n{basis}:")
+    basis = "Cross-validated errors" if method == "modal" else "Errors on the validation cases"
+    terminal.say(f"Wrote {settings.output}: {method}, with cases {counts}.\n{basis}:")
     terminal.table(*headline(pl.read_csv(settings.output / METRICS, infer_schema_length=None)))
 
 
-train = Job(Train, show, run=run, check=check, launch=lambda s: "torch" if s.method == "unet" else "single")
+train = Job(
+    Train,
+    show,
+    run=lambda settings: fit(settings, planned(settings), [settings.data]),
+    check=planned,
+    launch=lambda settings: "torch" if settings.method == "unet" else "single",
+)

@@ -12,8 +12,8 @@ from cnnfd.cfd.extraction import extract
 from cnnfd.data.arrays import read_arrays, write_arrays
 from cnnfd.data.cases import INLET, Cases
 from cnnfd.data.dataset import Dataset, is_dataset, write_dataset
-from cnnfd.data.files import digest, stamp, write_bytes
 from cnnfd.errors import InputError
+from cnnfd.files import digest, stamp, write_bytes
 
 INLET_TOLERANCE = 0.01
 

@@ -6,7 +6,6 @@ cases/LABEL/1/, 2/, ...         an attempt's inputs.json, solver.log, solution a
 
 import contextlib
 import json
-import re
 import signal
 import subprocess
 import threading
@@ -17,8 +16,8 @@ from typing import Any
 
 import psutil
 
-from cnnfd.data.files import digest, sync, write_json
 from cnnfd.data.solver_command import SolverCommand
+from cnnfd.files import digest, file_name, sync, write_json
 
 CASES, OUTCOME, INPUTS, LOG, NOTES = "cases", "outcome.json", "inputs.json", "solver.log", "notes.json"
 GRACE = 0.5  # seconds for the signal that ended a solver to reach us too, if it was meant for the campaign
@@ -29,13 +28,6 @@ class Case:
     label: str
     cells: dict[str, str]  # for placeholders
     inputs: dict[str, float]
-
-    @property
-    def folder_name(self) -> str:
-        """The label if any file system keeps it apart from all others; else a tamed form with a digest."""
-        if re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,79}", self.label):
-            return self.label
-        return f"{re.sub(r'[^A-Za-z0-9_]+', '_', self.label)[:60]}+{digest(self.label)[:10]}"
 
 
 @dataclass
@@ -87,7 +79,7 @@ class Campaign:
         return _notes(self.folder / outcome["attempt"])
 
     def _home(self, case: Case) -> Path:
-        return self.folder / CASES / case.folder_name
+        return self.folder / CASES / file_name(case.label)
 
     def _key(self, case: Case) -> str:
         blanks = {"folder": "", "inputs": "", "file": self.solution, "attempt": "", "case": case.label}

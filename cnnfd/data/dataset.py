@@ -16,7 +16,8 @@ from cnnfd.aero.averaging import INTEGRALS, VARIABLES, plane_integrals
 from cnnfd.aero.machine import Machine
 from cnnfd.aero.performance import OVERALL, MeanLine
 from cnnfd.data.cases import INLET, Cases
-from cnnfd.data.files import (
+from cnnfd.errors import InputError
+from cnnfd.files import (
     FORMAT_VERSION,
     atomic,
     refuse_input_as_output,
@@ -24,7 +25,6 @@ from cnnfd.data.files import (
     require_folder,
     require_readable_version,
 )
-from cnnfd.errors import InputError
 
 FORMAT = "cnnfd dataset"
 

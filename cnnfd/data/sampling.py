@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from cnnfd.aero.machine import Section
 from cnnfd.data.cases import BOOKKEEPING, RESULTS
+from cnnfd.schema import Section
 
 MOST_CASES = 10_000_000
 MOST_VALUES = 500_000_000

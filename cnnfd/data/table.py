@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from cnnfd.data.files import atomic, read_text
 from cnnfd.errors import InputError
+from cnnfd.files import atomic, read_text
 
 LIMIT_MB = 1000
 TITLE_LINES = 50

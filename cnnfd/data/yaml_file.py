@@ -7,8 +7,8 @@ from typing import Any, TypeVar, get_args
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from cnnfd.data.files import read_text
 from cnnfd.errors import InputError, did_you_mean, listing
+from cnnfd.files import read_text
 
 Schema = TypeVar("Schema", bound=BaseModel)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import matplotlib
+from matplotlib import style
 from matplotlib.figure import Figure
 
 from cnnfd.aero.similarity import unit
@@ -34,7 +34,7 @@ class Picture:
 
 def picture(draw: Callable[[Figure], None], height: float, caption: str) -> Picture:
     buffer = io.BytesIO()
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+    with style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the page's own text has the name in full
         figure = Figure((WIDTH, height), dpi=120, layout="constrained")
         draw(figure)

@@ -34,9 +34,12 @@ class Evaluation:
         seen = model.has_seen(dataset)
         if not seen.all():
             unseen = dataset.take(np.flatnonzero(~seen))
-            prediction = model.answer(model.frame.inputs.measure(unseen), fields=True)
+            prediction = model.answer(model.frame.inputs.measure(unseen), "fields")
             return cls(model, dataset, prediction, model.frame.truth(unseen), "unseen by the model")
-        if model.record["method"] == "modal" and len(dataset) == len(model.seen):
+        if (
+            model.record["method"] == "modal"
+            and model.frame.inputs.among(model.seen, model.frame.inputs.measure(dataset).values).all()
+        ):
             basis = "cross-validated, each predicted by a model fitted without it"
             return cls(model, dataset, *cross_validate(model, dataset, progress), basis)
         raise InputError(

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
+from cnnfd.aero.performance import OVERALL
 from cnnfd.surrogate.method import Arrays, nested, part
 from cnnfd.surrogate.quantities import Key, Quantities, from_arrays, joined, taken, to_arrays
 
@@ -37,13 +38,21 @@ class Uncalibrated:
 class Calibration:
     widths: Quantities  # without the case axis
     usual_scatter: Quantities
+    correlation: np.ndarray  # of the overall quantities' errors, in the order of OVERALL
 
     @classmethod
     def fit(cls, held_out: Uncalibrated, truth: Quantities) -> "Calibration":
         usual = {key: _rms(scatter / held_out.spread[key]) for key, scatter in held_out.scatter.items()}
-        calibration = cls({}, usual)
+        calibration = cls({}, usual, np.eye(len(OVERALL)))
+        scaled = {}
         for key, values in held_out.values.items():
-            calibration.widths[key] = _width((values - truth[key]) / calibration._spread(held_out, key))
+            errors = (values - truth[key]) / calibration._spread(held_out, key)
+            calibration.widths[key] = _width(errors)
+            if key[0] == "overall":
+                scaled[key[1]] = np.nan_to_num(errors) / (np.linalg.norm(np.nan_to_num(errors)) or 1)
+        if scaled:
+            columns = np.stack([scaled[name] for name in OVERALL], axis=1)
+            calibration.correlation[:] = np.where(calibration.correlation, 1, columns.T @ columns)
         return calibration
 
     def margins(self, predicted: Uncalibrated) -> Quantities:
@@ -60,11 +69,15 @@ class Calibration:
         return np.asarray(np.sqrt((spread**2 + relative**2) / 2))
 
     def arrays(self) -> Arrays:
-        return nested(widths=to_arrays(self.widths), usual_scatter=to_arrays(self.usual_scatter))
+        return nested(widths=to_arrays(self.widths), usual_scatter=to_arrays(self.usual_scatter)) | {
+            "correlation": self.correlation
+        }
 
     @classmethod
     def restore(cls, arrays: Arrays) -> "Calibration":
-        return cls(from_arrays(part(arrays, "widths")), from_arrays(part(arrays, "usual_scatter")))
+        return cls(
+            from_arrays(part(arrays, "widths")), from_arrays(part(arrays, "usual_scatter")), arrays["correlation"]
+        )
 
 
 def _rms(values: np.ndarray) -> np.ndarray:

@@ -4,24 +4,26 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from cnnfd.data import splits
 from cnnfd.data.cases import InputName
 from cnnfd.data.dataset import Dataset
-from cnnfd.data.files import digest
 from cnnfd.errors import InputError, did_you_mean
+from cnnfd.files import digest
 from cnnfd.surrogate.calibration import Calibration, Uncalibrated
+from cnnfd.surrogate.doubt import fit_doubt
 from cnnfd.surrogate.envelope import Envelope
 from cnnfd.surrogate.frame import Frame
 from cnnfd.surrogate.inputs import Inputs
 from cnnfd.surrogate.method import Examples, Method, Progress
 from cnnfd.surrogate.modal.method import MOST_CASES, Modal
-from cnnfd.surrogate.model import Model
+from cnnfd.surrogate.model import Model, restored
 from cnnfd.surrogate.prediction import Prediction
-from cnnfd.surrogate.quantities import Quantities, joined, taken
+from cnnfd.surrogate.quantities import Key, Quantities, joined, taken
+from cnnfd.surrogate.transfer import Transfer
 from cnnfd.surrogate.unet.recipe import RECIPES, Recipe
 
 if TYPE_CHECKING:
@@ -43,6 +45,7 @@ class Options:
     baseline: str | None = None
     ignore: tuple[str, ...] = ()
     exit_flow: bool = False
+    mapping: tuple[tuple[str, str], ...] = ()  # new rows and inputs to earlier ones
 
     @property
     def network_recipe(self) -> Recipe:
@@ -66,9 +69,11 @@ class Plan:
     sides: dict[str, str]  # each case's label to train, validation or test
     baseline: int  # in `seen`
     key: str  # equal for runs that would give the same model
+    transfer: Transfer | None
+    inherited: np.ndarray  # (case, input) that the earlier model has seen
 
     @classmethod
-    def make(cls, dataset: Dataset, options: Options) -> "Plan":
+    def make(cls, dataset: Dataset, options: Options, earlier: Model | None = None) -> "Plan":
         cases = dataset.cases
         tested = {group for group, side in zip(cases.groups, cases.splits, strict=True) if side == "test"} - {""}
         given = ["test" if group in tested else side for group, side in zip(cases.groups, cases.splits, strict=True)]
@@ -79,7 +84,14 @@ class Plan:
         features = inputs.scaled(inputs.measure(dataset).values)
         central = usable[int(np.linalg.norm(features[usable] - features[usable].mean(axis=0), axis=1).argmin())]
         baseline = central if named is None else named
+        is_old = inputs.among(inputs.measure(dataset).values, _inherited(earlier, dataset, inputs))
+        if earlier and (~is_old[usable]).sum() < FEWEST_CASES:
+            raise InputError(
+                f"{dataset.path}: too few cases. The model has seen all but {(~is_old[usable]).sum()}, and its "
+                f"intervals are calibrated on {FEWEST_CASES} new ones or more. Add cases, or use 'cnnfd train'"
+            )
         if options.method == "unet":
+            given = ["train" if old else side for old, side in zip(is_old, given, strict=True)]
             sides = splits.split(features, _groups(dataset), given, baseline, options.seed)
             _check_validation(dataset, sides)
         else:
@@ -89,6 +101,7 @@ class Plan:
         inputs = Inputs.of(seen, options.ignore, options.exit_flow, baseline)
         key = digest(
             version("cnnfd"),
+            earlier and earlier.identity,
             asdict(options),
             asdict(cases) | {"values": None},
             cases.values,
@@ -96,7 +109,9 @@ class Plan:
             dataset.machine.model_dump(),
         )
         by_label = dict(zip(cases.labels, map(str, sides), strict=True))
-        return cls(options, Frame.of(seen, inputs), seen, by_label, baseline, key)
+        frame = Frame.of(seen, inputs)
+        transfer = Transfer.between(earlier.frame, earlier.method, frame, dict(options.mapping)) if earlier else None
+        return cls(options, frame, seen, by_label, baseline, key, transfer, _inherited(earlier, dataset, inputs))
 
     @cached_property
     def examples(self) -> Examples:
@@ -107,8 +122,13 @@ class Plan:
         return np.array([self.sides[label] == "validation" for label in self.seen.cases.labels])
 
     def fit_modal(self, progress: Progress) -> "Fitted":
-        folds, held_out = _held_out_by_fold(self.frame, self.seen, self.examples, self.options.seed, progress)
-        return self._calibrated(Modal.fit(self.frame.problem, self.examples), np.concatenate(folds), held_out)
+        folds, transfer = _folds(self.frame, self.seen, self.options.seed, self.inherited), self._restored_transfer
+        held_out = _held_out(self.frame, self.seen, self.examples, folds, transfer, progress)
+        return self._calibrated(Modal.fit(self.frame.problem, self.examples, transfer), folds, held_out)
+
+    @property
+    def _restored_transfer(self) -> Transfer | None:
+        return self.transfer and replace(self.transfer, method=restored(self.transfer.method))
 
     def fit_network(self, team: "Team", progress: Progress, folder: Path | None) -> "Fitted | None":
         """Checkpoints go in `folder`. Only the first rank gets a result."""
@@ -118,25 +138,37 @@ class Plan:
         examples, rows = self.examples, np.flatnonzero(self.is_validation)
         sets = (examples[~self.is_validation], examples[rows], examples[[self.baseline]])
         run = Run(self.options.seed, team, progress, folder, self.key)
-        method = UNet.fit(self.frame.problem, *sets, self.options.network_recipe, run)
+        method = UNet.fit(self.frame.problem, *sets, self.options.network_recipe, run, self._restored_transfer)
         if team.rank:
             return None
         values = self.frame.inputs.measure(self.seen).values
-        return self._calibrated(method, rows, self.frame.ask(method, values[rows], fields=True))
+        return self._calibrated(method, [rows], self.frame.ask(method, values[rows], "fields"))
 
-    def _calibrated(self, method: Method, rows: np.ndarray, held_out: Uncalibrated) -> "Fitted":
+    def _calibrated(self, method: Method, folds: list[np.ndarray], held_out: Uncalibrated) -> "Fitted":
         frame, options, cases = self.frame, self.options, self.frame.inputs.measure(self.seen)
+        rows, features = np.concatenate(folds), self.examples.points.features
         truth = frame.truth(self.seen.take(rows))
         calibration = Calibration.fit(held_out, truth)
         operating = np.array([name.row is None for name in frame.problem.features])
         baseline = frame.truth(self.seen.take([self.baseline]))
-        facts = {"method": options.method, "seed": options.seed, "baseline": cases.labels[self.baseline]}
+        facts: dict[str, Any] = {
+            "method": options.method,
+            "recipe": options.recipe,
+            "seed": options.seed,
+            "baseline": cases.labels[self.baseline],
+        }
+        if self.transfer:
+            scratch = _held_out(frame, self.seen, self.examples, folds, None, lambda *_: None)
+            facts |= {"mapping": self.transfer.lines, "error_over_scratch": _error_ratio(held_out, scratch, truth)}
+        loss = 1 - self.seen.mean_line().overall()["polytropic_efficiency"]
         model = Model(
             frame,
             method,
             calibration,
-            Envelope.fit(self.examples.points.features, operating),
+            Envelope.fit(features, operating),
+            method.doubt if isinstance(method, Modal) else fit_doubt(frame.problem, features, loss),
             cases.values,
+            self.inherited,
             {key: value[0] for key, value in baseline.items() if key[0] != "field"},
             facts | {"key": self.key, "split": self.sides},
         )
@@ -149,7 +181,11 @@ def cross_validate(model: Model, dataset: Dataset, progress: Progress) -> tuple[
     Its interval is calibrated on the other folds, so the coverage is a measurement too.
     """
     frame = model.frame
-    folds, held_out = _held_out_by_fold(frame, dataset, frame.examples(dataset), model.record["seed"], progress)
+    method, folds = restored(model.method), _folds(frame, dataset, model.record["seed"], model.inherited)
+    assert isinstance(method, Modal)
+    held_out = _held_out(
+        frame, dataset, frame.examples(dataset), folds, method.prior[0] if method.prior else None, progress
+    )
     ordered = dataset.take(np.concatenate(folds))
     truth, fold_of = frame.truth(ordered), np.repeat(np.arange(len(folds)), [len(fold) for fold in folds])
     margins = []
@@ -159,18 +195,47 @@ def cross_validate(model: Model, dataset: Dataset, progress: Progress) -> tuple[
     return model.prediction(frame.inputs.measure(ordered), held_out, joined(margins)), truth
 
 
-def _held_out_by_fold(
-    frame: Frame, dataset: Dataset, examples: Examples, seed: int, progress: Progress
-) -> tuple[list[np.ndarray], Uncalibrated]:
+def _folds(frame: Frame, dataset: Dataset, seed: int, inherited: np.ndarray) -> list[np.ndarray]:
+    """What an earlier model has seen cannot be held out."""
+    values = frame.inputs.measure(dataset).values
+    new = np.flatnonzero(~frame.inputs.among(values, inherited))
+    return [new[fold] for fold in splits.folds(frame.inputs.scaled(values)[new], _groups(dataset)[new], seed)]
+
+
+def _held_out(
+    frame: Frame,
+    dataset: Dataset,
+    examples: Examples,
+    folds: list[np.ndarray],
+    transfer: Transfer | None,
+    progress: Progress,
+) -> Uncalibrated:
     """Everything is refitted in each fold: kernels tuned on all the cases would flatter the errors."""
-    folds = splits.folds(examples.points.features, _groups(dataset), seed)
     values, answers = frame.inputs.measure(dataset).values, []
     for done, fold in enumerate(folds):
         progress(done, len(folds), "cross-validating")
-        method = Modal.fit(frame.problem, examples[np.setdiff1d(np.arange(len(dataset)), fold)])
-        answers.append(frame.ask(method, values[fold], fields=True))
+        method = Modal.fit(frame.problem, examples[np.setdiff1d(np.arange(len(dataset)), fold)], transfer)
+        answers.append(frame.ask(method, values[fold], "fields"))
     progress(len(folds), len(folds), "")
-    return folds, Uncalibrated.join(answers)
+    return Uncalibrated.join(answers)
+
+
+def _inherited(earlier: Model | None, dataset: Dataset, inputs: Inputs) -> np.ndarray:
+    """The cases that an earlier model of this machine has seen. An input that it lacked may have had any value."""
+    if earlier is None or earlier.machine.layout()["rows"] != dataset.machine.layout()["rows"]:
+        return np.zeros((0, len(inputs.names)))
+    theirs, names = np.concatenate([earlier.seen, earlier.inherited]), [n.lower() for n in earlier.frame.inputs.names]
+    unknown = np.full(len(theirs), np.nan)
+    return np.stack(
+        [theirs[:, names.index(n.lower())] if n.lower() in names else unknown for n in inputs.names], axis=1
+    )
+
+
+def _error_ratio(ours: Uncalibrated, theirs: Uncalibrated, truth: Quantities) -> float:
+    """The geometric mean over mass flow, efficiency and the Vx field."""
+    keys: list[Key] = [("overall", "mass_flow"), ("overall", "polytropic_efficiency"), ("field", "Vx")]
+    errors = [[np.abs(answer.values[key] - truth[key]).mean() + 1e-300 for key in keys] for answer in (ours, theirs)]
+    return float(np.exp(np.log(np.divide(errors[0], errors[1])).mean()))
 
 
 def _groups(dataset: Dataset) -> np.ndarray:

@@ -12,7 +12,7 @@ from cnnfd.data.cases import InputName
 from cnnfd.data.dataset import Dataset
 from cnnfd.surrogate.calibration import Uncalibrated
 from cnnfd.surrogate.inputs import Inputs
-from cnnfd.surrogate.method import Estimate, Examples, Method, Points, Problem
+from cnnfd.surrogate.method import Detail, Estimate, Examples, Method, Points, Problem
 from cnnfd.surrogate.quantities import Quantities, joined, per_case, quantities
 from cnnfd.surrogate.regression import Ridge
 
@@ -50,29 +50,39 @@ class Frame:
         integrals = at_inlet(dataset.integrals, self.machine.fluid, STANDARD_INLET)
         return Examples(points, integrals, scaled_fields(dataset.fields(), STANDARD_INLET / dataset.inlet))
 
-    def chunks(self, count: int, fields: bool) -> list[np.ndarray]:
-        """Cases in runs that bound the memory."""
-        cells = len(self.machine.planes) * (self.machine.grid.span * self.machine.grid.pitch if fields else 32)
-        size = max(CHUNK_CELLS // (6 * cells), 1)
-        return [np.arange(start, min(start + size, count)) for start in range(0, count, size)]
+    def chunk_size(self, detail: Detail, block: int = 1) -> int:
+        """How many cases, in whole blocks, can be worked on at once in bounded memory."""
+        grid = self.machine.grid
+        cells = len(self.machine.planes) * {"overall": 1, "planes": 8, "fields": grid.span * grid.pitch}[detail]
+        return max(CHUNK_CELLS // (6 * cells * block), 1) * block
 
-    def ask(self, method: Method, values: np.ndarray, fields: bool) -> Uncalibrated:
-        """The method's answer at the cases' own inlet conditions."""
+    def chunks(self, count: int, detail: Detail, block: int = 1) -> list[slice]:
+        size = self.chunk_size(detail, block)
+        return [slice(start, start + size) for start in range(0, count, size)]
+
+    def ask(self, method: Method, values: np.ndarray, detail: Detail, block: int = 1) -> Uncalibrated:
+        """The method's answer at the cases' own inlet conditions. `block` hints that they are builds x points."""
+        block = 1 if detail == "fields" else block
         # Far outside the data a velocity may exceed what the temperature allows; that case is flagged.
         with np.errstate(invalid="ignore", over="ignore", divide="ignore"):
-            return Uncalibrated.join([self._ask(method, values[r], fields) for r in self.chunks(len(values), fields)])
+            runs = self.chunks(len(values), detail, block)
+            return Uncalibrated.join([self._ask(method, values[rows], detail, block) for rows in runs])
 
-    def _ask(self, method: Method, values: np.ndarray, fields: bool) -> Uncalibrated:
+    def _ask(self, method: Method, values: np.ndarray, detail: Detail, block: int) -> Uncalibrated:
         points, inlet = self.points(values), values[:, -2:]
-        ratio = inlet / STANDARD_INLET
+        ratio, crossed = inlet / STANDARD_INLET, points.features.reshape(-1, block, points.features.shape[1])
+        if block > 1 and np.abs(crossed - crossed[:, :1] - (crossed[0] - crossed[0, 0])).max() < 1e-11:
+            points = replace(points, block=block)
 
         def physical(estimate: Estimate) -> Quantities:
             integrals, flow = at_inlet(estimate.integrals, self.machine.fluid, inlet), None
             if estimate.fields is not None:
                 flow = match_integrals(scaled_fields(estimate.fields, ratio), points.annulus, integrals)
-            return quantities(self.machine, integrals, flow, points.annulus, self.inputs.rpm(values))
+            return quantities(
+                self.machine, integrals, flow, points.annulus, self.inputs.rpm(values), detail == "overall"
+            )
 
-        estimate = method.predict(points, fields)
+        estimate = method.predict(points, detail)
         answer, passes = physical(estimate), [physical(earlier) for earlier in estimate.passes]
         spread = {}
         for key, value in answer.items():
@@ -84,5 +94,5 @@ class Frame:
 
     def truth(self, dataset: Dataset) -> Quantities:
         """What the CFD gives for everything that `ask` predicts."""
-        parts = [dataset.take(rows) for rows in self.chunks(len(dataset), fields=True)]
+        parts = [dataset.take(range(len(dataset))[rows]) for rows in self.chunks(len(dataset), "fields")]
         return joined([quantities(self.machine, p.integrals, p.fields(), p.annulus, p.rpm) for p in parts])

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from cnnfd.aero.performance import corrected_flow
 from cnnfd.aero.similarity import STANDARD_INLET, factor
@@ -14,6 +15,7 @@ from cnnfd.errors import InputError, did_you_mean, listing
 # Relative differences that count as none. Corrected speed carries the noise of a measured temperature.
 TOLERANCE = {"rpm": 5e-4, INLET[0]: 1e-2, INLET[1]: 1e-2}
 ROUND_OFF = 1e-6
+SAME_CASE = 1e-5  # in every corrected input
 REACH = 8.0  # features stop here, 1.8 ranges beyond the data, so that flagged answers stay finite
 
 
@@ -64,11 +66,23 @@ class Inputs:
     def rpm(self, values: np.ndarray) -> np.ndarray:
         return np.abs(values[:, self.names.index("rpm")])
 
+    @property
+    def unit(self) -> np.ndarray:
+        """(feature,): the change in its input that makes a feature one larger."""
+        return np.asarray((self.high - self.low)[self.learnt] / 12**0.5)
+
     def scaled(self, values: np.ndarray) -> np.ndarray:
         """(case, feature), with unit variance for an input that fills its range evenly."""
-        low, high = self.low[self.learnt], self.high[self.learnt]
-        features = (self.corrected(values)[:, self.learnt] - (low + high) / 2) * (12**0.5 / (high - low))
-        return np.asarray(features.clip(-REACH, REACH))
+        features = self.corrected(values)[:, self.learnt] - (self.low + self.high)[self.learnt] / 2
+        return np.asarray((features / self.unit).clip(-REACH, REACH))
+
+    def among(self, values: np.ndarray, known: np.ndarray) -> np.ndarray:
+        """(case,): whether `known` holds the same case. An input that it leaves as NaN matches any value."""
+        scale = np.maximum(np.abs(self.low), np.abs(self.high)) + 1e-300
+        scale[-2:] = np.where(self.learnt[-2:], scale[-2:], np.inf)
+        stated = np.isfinite(known).all(axis=0)
+        distance = cdist(*((self.corrected(v) / scale)[:, stated] for v in (values, known)), "chebyshev")
+        return np.asarray(distance.min(axis=1, initial=np.inf) < SAME_CASE)
 
     def measure(self, dataset: Dataset) -> Cases:
         """Solved cases as `match` gives them, with the inlet conditions that their solutions have."""

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from cnnfd.aero.machine import Machine
 from cnnfd.data.cases import InputName
 
 Arrays = dict[str, np.ndarray]
+Detail = Literal["overall", "planes", "fields"]  # overall may leave swirl and velocity meaningless
 Progress = Callable[[int, int, str], None]  # steps done, steps in all, and a word on how it is going
 
 
@@ -28,6 +29,7 @@ class Points:
     features: np.ndarray  # (case, feature): about zero mean and unit variance over the training range
     rpm: np.ndarray
     annulus: Annulus
+    block: int = 1  # above one: the features are each build's plus each of this many points', points fastest
 
     def __len__(self) -> int:
         return len(self.rpm)
@@ -68,7 +70,7 @@ class Estimate:
 class Method(Protocol):
     """Its class also has `restore(problem, description, arrays)`."""
 
-    def predict(self, points: Points, fields: bool) -> Estimate: ...
+    def predict(self, points: Points, detail: Detail) -> Estimate: ...
 
     def arrays(self) -> Arrays: ...
 

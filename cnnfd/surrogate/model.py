@@ -1,33 +1,32 @@
 """The trained surrogate, as users and studies see it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy.spatial.distance import cdist
 
 from cnnfd.aero.machine import Machine
 from cnnfd.data.arrays import read_arrays, write_arrays
 from cnnfd.data.cases import EXIT_FLOW, Cases, cases_of
 from cnnfd.data.dataset import Dataset
-from cnnfd.data.files import FORMAT_VERSION, require_readable_version
 from cnnfd.data.table import read_table, table_of
-from cnnfd.errors import InputError
+from cnnfd.errors import InputError, JobError
+from cnnfd.files import FORMAT_VERSION, digest, require_readable_version
 from cnnfd.surrogate.calibration import Calibration, Uncalibrated
 from cnnfd.surrogate.envelope import Envelope
 from cnnfd.surrogate.frame import Frame
+from cnnfd.surrogate.gaussian_process import GaussianProcess
 from cnnfd.surrogate.inputs import Inputs
-from cnnfd.surrogate.method import Arrays, Estimate, Method, Points, Problem, nested, part, stored_fields
+from cnnfd.surrogate.method import Arrays, Detail, Estimate, Method, Points, Problem, nested, part, stored_fields
 from cnnfd.surrogate.prediction import Prediction
 from cnnfd.surrogate.quantities import Quantities, from_arrays, to_arrays
 from cnnfd.surrogate.regression import Ridge
 
 MODEL_FILE = "model.safetensors"
-SAME_CASE = 1e-5  # relative difference in every corrected input
 
 CaseTable = str | Path | pl.DataFrame | Mapping[str, Any]
 
@@ -60,8 +59,8 @@ class StoredMethod:
         method: Method = method_class(self.name).restore(self.problem, self.stored_description, self.stored_arrays)
         return method
 
-    def predict(self, points: Points, fields: bool) -> Estimate:
-        return self.restored.predict(points, fields)
+    def predict(self, points: Points, detail: Detail) -> Estimate:
+        return self.restored.predict(points, detail)
 
     def arrays(self) -> Arrays:
         return self.stored_arrays
@@ -70,12 +69,16 @@ class StoredMethod:
         return self.stored_description
 
 
-def stored_key(folder: Path) -> str | None:
-    """What the model in `folder` was trained from, if a whole one is there."""
+def restored(method: Method) -> Method:
+    return method.restored if isinstance(method, StoredMethod) else method
+
+
+def stored_record(folder: Path) -> dict[str, Any]:
+    """Empty unless a whole model is there."""
     try:
-        return str(read_arrays(folder / MODEL_FILE)[1]["key"])
+        return read_arrays(folder / MODEL_FILE, names=())[1]
     except (InputError, FileNotFoundError):
-        return None
+        return {}
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,9 @@ class Model:
     method: Method
     calibration: Calibration
     envelope: Envelope
+    doubt: GaussianProcess
     seen: np.ndarray  # (case, input) of every case used to fit, stop or calibrate
+    inherited: np.ndarray  # likewise, those of the same machine that an earlier model had seen
     baseline: Quantities  # the baseline's CFD, up to its profiles, without the case axis
     record: dict[str, Any]  # method, baseline's label, split, settings and provenance
 
@@ -102,21 +107,17 @@ class Model:
 
         `fields` adds the radial profiles and the flow on every plane.
         """
-        return self.answer(self.read(cases), fields)
+        return self.answer(self.read(cases), "fields" if fields else "planes")
 
     def read(self, cases: CaseTable) -> Cases:
         """The cases, with exactly the model's inputs in its order."""
         table = read_table(Path(cases), "case") if isinstance(cases, str | Path) else table_of(cases, "case")
         return self.frame.inputs.match(cases_of(table, self.machine), table.place())
 
-    def answer(self, cases: Cases, fields: bool) -> Prediction:
+    def answer(self, cases: Cases, detail: Detail, block: int = 1) -> Prediction:
         """For cases as `read` returns them."""
-        predicted = self.frame.ask(self.method, cases.values, fields)
+        predicted = self.frame.ask(self.method, cases.values, detail, block)
         return self.prediction(cases, predicted, self.calibration.margins(predicted))
-
-    def answer_in_chunks(self, cases: Cases, fields: bool) -> Iterator[Prediction]:
-        for rows in self.frame.chunks(len(cases), fields):
-            yield self.answer(cases.take(rows), fields)
 
     def prediction(self, cases: Cases, predicted: Uncalibrated, margins: Quantities) -> Prediction:
         inputs = self.frame.inputs
@@ -131,10 +132,19 @@ class Model:
         """For each case, whether one with the same inputs went into the model, under whatever label."""
         dataset.require_layout(self.machine, "the model")
         inputs = self.frame.inputs
-        scale = np.maximum(np.abs(inputs.low), np.abs(inputs.high)) + 1e-300
-        scale[-2:] = np.where(inputs.learnt[-2:], scale[-2:], np.inf)
-        asked, seen = (inputs.corrected(v) / scale for v in (inputs.measure(dataset).values, self.seen))
-        return np.asarray(cdist(asked, seen, "chebyshev").min(axis=1) < SAME_CASE)
+        return inputs.among(inputs.measure(dataset).values, np.concatenate([self.seen, self.inherited]))
+
+    @property
+    def worthwhile_batch(self) -> int:
+        """Fewer cases than this cost little more than their overhead."""
+        return 256 if self.record["method"] == "modal" else 8
+
+    @cached_property
+    def identity(self) -> str:
+        """Differs even between two trainings with equal settings, if their results do."""
+        return digest(
+            self.record["key"], *(width for key, width in sorted(self.calibration.widths.items()) if key[0] != "field")
+        )
 
     def save(self, folder: Path | str) -> None:
         inputs = stored_fields(self.frame.inputs)
@@ -151,9 +161,10 @@ class Model:
             method=self.method.arrays(),
             calibration=self.calibration.arrays(),
             envelope=stored_fields(self.envelope),
+            doubt=stored_fields(self.doubt),
             baseline=to_arrays(self.baseline),
         )
-        write_arrays(Path(folder) / MODEL_FILE, arrays | {"seen": self.seen}, description)
+        write_arrays(Path(folder) / MODEL_FILE, arrays | {"seen": self.seen, "inherited": self.inherited}, description)
 
     @classmethod
     def load(cls, folder: Path | str) -> "Model":
@@ -169,7 +180,18 @@ class Model:
             StoredMethod(record["method"], frame.problem, record.pop("method_description"), part(arrays, "method")),
             Calibration.restore(part(arrays, "calibration")),
             Envelope(**part(arrays, "envelope")),
+            GaussianProcess(**part(arrays, "doubt")),
             arrays["seen"],
+            arrays["inherited"],
             from_arrays(part(arrays, "baseline")),
             record,
         )
+
+
+@lru_cache(maxsize=1)
+def model_of(folder: Path, identity: str) -> Model:
+    """For a task that was planned with that very model. Each process loads it once."""
+    model = Model.load(folder)
+    if model.identity != identity:
+        raise JobError(f"{folder}: the model was replaced while the job ran. Run the job again")
+    return model

@@ -16,15 +16,17 @@ Quantities = dict[Key, np.ndarray]  # each (case, ...): then stage, row or plane
 
 
 def quantities(
-    machine: Machine, integrals: np.ndarray, fields: np.ndarray | None, annulus: Annulus, rpm: np.ndarray
+    machine: Machine,
+    integrals: np.ndarray,
+    fields: np.ndarray | None,
+    annulus: Annulus,
+    rpm: np.ndarray,
+    only_overall: bool = False,
 ) -> Quantities:
     line = MeanLine(machine, integrals, annulus.mean_radius, rpm)
-    levels: dict[Level, dict[str, np.ndarray]] = {
-        "overall": line.overall(),
-        "stage": line.stages(),
-        "row": line.rows(),
-        "plane": line.planes(),
-    }
+    levels: dict[Level, dict[str, np.ndarray]] = {"overall": line.overall()}
+    if not only_overall:
+        levels |= {"stage": line.stages(), "row": line.rows(), "plane": line.planes()}
     if fields is not None:
         profiles = np.moveaxis(averaging.profiles(fields, annulus), 1, 0)
         blade_speed = shaft_speed(rpm)[:, None, None] * annulus.radius

@@ -16,11 +16,14 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from cnnfd.surrogate import encoding
+from cnnfd.surrogate.doubt import fit_doubt
 from cnnfd.surrogate.encoding import FLOW, LOSS, SWIRL, VELOCITY, WORK
-from cnnfd.surrogate.method import Arrays, Estimate, Examples, Points, Problem, nested, part, stored_fields
-from cnnfd.surrogate.modal.gaussian_process import GaussianProcess
+from cnnfd.surrogate.gaussian_process import GaussianProcess
+from cnnfd.surrogate.method import Arrays, Detail, Estimate, Examples, Points, Problem, nested, part, stored_fields
 from cnnfd.surrogate.modal.modes import Modes
+from cnnfd.surrogate.modal.prior import Blend, Blends, Guess, separated
 from cnnfd.surrogate.regression import Ridge, standard_scale
+from cnnfd.surrogate.transfer import Transfer
 
 MOST_CASES = 5000  # a kernel's memory grows with the square of this, and its time with the cube
 OWN, UPSTREAM, REMOTE = 0.5, 0.0, -1.0  # prior relevance to a row of its own inputs, its neighbour's, others'
@@ -64,15 +67,28 @@ class Modal:
     closures: list[GaussianProcess]  # one for each of `_closure_groups`
     shapes: list[GaussianProcess]  # one a plane
     modes: list[Modes]
+    doubt: GaussianProcess
+    prior: tuple[Transfer, Blends] | None
 
     @classmethod
-    def fit(cls, problem: Problem, examples: Examples) -> "Modal":
+    def fit(cls, problem: Problem, examples: Examples, transfer: Transfer | None = None) -> "Modal":
         features = examples.points.features
         codes = encoding.encode(examples.integrals, examples.points.rpm, problem.machine.fluid)
         shapes = encoding.to_shapes(examples.fields, examples.integrals, examples.points)
-        modes, coefficients = zip(*(Modes.fit(shapes[:, :, p]) for p in range(shapes.shape[2])), strict=True)
         causes = Causes.fit(features, encoding.loading(problem, examples), codes[:, LOSS, 1:])
         loading, loss = causes.loading(features), causes.scaled_loss(codes[:, LOSS, 1:])
+        total, unexplained, prior = codes[:, LOSS].sum(axis=1), loss, None
+        if transfer:
+            guess = _guess(problem, transfer, features, 1, fields=True)
+            assert guess.shapes is not None
+            guessed_loss = causes.scaled_loss(guess.codes[:, LOSS, 1:])
+            by_plane = (
+                Blend.fit(*pair, pooled=(3, 4)) for pair in zip(separated(guess.shapes), separated(shapes), strict=True)
+            )
+            blends = Blends(Blend.fit(guessed_loss, loss), Blend.fit(guess.codes, codes), *by_plane)
+            unexplained, codes = loss - blends.loss(guessed_loss), codes - blends.codes(guess.codes)
+            shapes, prior = shapes - blends.shapes(guess.shapes), (transfer, blends)
+        modes, coefficients = zip(*(Modes.fit(shapes[:, :, p]) for p in range(shapes.shape[2])), strict=True)
 
         def fit_row(row: int, inputs: np.ndarray, targets: np.ndarray, say: Any = None) -> GaussianProcess:
             return GaussianProcess.fit(inputs, targets, _relevance(problem, row, inputs.shape[1]), say)
@@ -80,9 +96,10 @@ class Modal:
         # Threads only slow down matrices as small as those that the kernels are tuned on.
         with threadpool_limits(1):
             losses = [
-                fit_row(row, np.hstack([features, loading[:, row]]), loss[:, [row]]) for row in range(loss.shape[1])
+                fit_row(row, np.hstack([features, loading[:, row]]), unexplained[:, [row]])
+                for row in range(loss.shape[1])
             ]
-            given = np.hstack([features, loss])
+            given = np.hstack([features, unexplained])
             closures = [
                 GaussianProcess.fit(given, codes[:, group], np.zeros(given.shape[1]))
                 for group in _closure_groups(problem)
@@ -92,49 +109,77 @@ class Modal:
                 size = targets.std(axis=0)
                 inputs = _plane_inputs(plane, features, loading, loss)
                 planes.append(fit_row(max(plane - 1, 0), inputs, targets, MODE_SAY * size / (size.sum() or 1)))
-        return cls(problem, causes, losses, closures, planes, list(modes))
+            doubt = fit_doubt(problem, features, total)
+        return cls(problem, causes, losses, closures, planes, list(modes), doubt, prior)
 
-    def predict(self, points: Points, fields: bool) -> Estimate:
-        features, loading = points.features, self.causes.loading(points.features)
-        answers = [
-            process.with_deviation(np.hstack([features, loading[:, row]])) for row, process in enumerate(self.losses)
-        ]
-        loss, deviation = (np.hstack(columns) for columns in zip(*answers, strict=True))
-        codes = np.zeros((len(points), 5, len(self.modes)))
-        codes[:, LOSS, 1:], slope = self.causes.loss(loss)
-        given = np.hstack([features, loss])
-        for group, process in zip(_closure_groups(self.problem), self.closures, strict=True):
-            codes[:, group] = process(given)
-        integrals = encoding.decode(codes, points.rpm, self.problem.machine.fluid)
-        # The error in total loss drives that of every other integral.
-        spread = np.linalg.norm(deviation * slope, axis=1) + 1e-12
-        if not fields:
+    def predict(self, points: Points, detail: Detail) -> Estimate:
+        guess = self.guess(points.features, points.block, detail)
+        integrals = encoding.decode(guess.codes, points.rpm, self.problem.machine.fluid)
+        # The error in total loss drives that of every other integral. One kernel's variance serves all the rows.
+        _, slope = self.causes.loss(self.causes.scaled_loss(guess.codes[:, LOSS, 1:]))
+        spread = (
+            np.linalg.norm(slope * [process.error[0] for process in self.losses], axis=1)
+            * np.sqrt(self.doubt.variance(points.features))
+            + 1e-12
+        )
+        if guess.shapes is None:
             return Estimate(integrals, spread)
+        return Estimate(integrals, spread, encoding.from_shapes(guess.shapes, integrals, points), guess.field_spread)
+
+    def guess(self, features: np.ndarray, block: int, detail: Detail) -> Guess:
+        loading = self.causes.loading(features)
+        unexplained = np.hstack(
+            [process(np.hstack([features, loading[:, row]]), block) for row, process in enumerate(self.losses)]
+        )
+        codes, loss, given = (
+            np.zeros((len(features), 5, len(self.modes))),
+            unexplained,
+            np.hstack([features, unexplained]),
+        )
+        for group, process in zip(_closure_groups(self.problem), self.closures, strict=True):
+            if detail != "overall" or not group[SWIRL].any():
+                codes[:, group] = process(given)
+        if self.prior:
+            transfer, blends = self.prior
+            earlier = _guess(self.problem, transfer, features, block, detail == "fields")
+            codes += blends.codes(earlier.codes)
+            loss = loss + blends.loss(self.causes.scaled_loss(earlier.codes[:, LOSS, 1:]))
+        codes[:, LOSS, 1:] = self.causes.loss(loss)[0]
+        if detail != "fields":
+            return Guess(codes)
         shapes, field_spread = [], []
         for plane, (process, modes) in enumerate(zip(self.shapes, self.modes, strict=True)):
-            coefficients, deviation = process.with_deviation(_plane_inputs(plane, features, loading, loss))
-            shapes.append(modes(coefficients))
-            field_spread.append(np.linalg.norm(deviation, axis=1) + 1e-12)
-        flow = encoding.from_shapes(np.stack(shapes, axis=2), integrals, points)
-        return Estimate(integrals, spread, flow, np.stack(field_spread, axis=1))
+            inputs = _plane_inputs(plane, features, loading, loss)
+            shapes.append(modes(process(inputs)))
+            field_spread.append(np.sqrt(process.variance(inputs)))
+        stacked = np.stack(shapes, axis=2)
+        if self.prior and earlier.shapes is not None:
+            stacked += blends.shapes(earlier.shapes)
+        return Guess(codes, stacked, np.stack(field_spread, axis=1))
 
     def description(self) -> dict[str, Any]:
-        return {}
+        return {"prior": self.prior[0].description()} if self.prior else {}
 
     def arrays(self) -> Arrays:
-        parts = {"causes": self.causes} | {
+        parts = {"causes": self.causes, "doubt": self.doubt} | {
             f"{kind}{index}": item
             for kind in ("losses", "closures", "shapes", "modes")
             for index, item in enumerate(getattr(self, kind))
         }
-        return nested(**{name: stored_fields(item) for name, item in parts.items()})
+        if self.prior:
+            parts |= {f"blend_{name}": blend for name, blend in vars(self.prior[1]).items()}
+        arrays = nested(**{name: stored_fields(item) for name, item in parts.items()})
+        return arrays | nested(prior=self.prior[0].arrays() if self.prior else {})
 
     @classmethod
     def restore(cls, problem: Problem, description: dict[str, Any], arrays: Arrays) -> Self:
         def processes(kind: str, count: int) -> list[GaussianProcess]:
             return [GaussianProcess(**part(arrays, f"{kind}{index}")) for index in range(count)]
 
-        planes = len(problem.machine.planes)
+        planes, prior = len(problem.machine.planes), None
+        if "prior" in description:
+            blends = Blends(*(Blend(**part(arrays, f"blend_{name}")) for name in Blends.__dataclass_fields__))
+            prior = Transfer.restore(cls, description["prior"], part(arrays, "prior")), blends
         return cls(
             problem,
             Causes(**part(arrays, "causes")),
@@ -142,7 +187,18 @@ class Modal:
             processes("closures", len(_closure_groups(problem))),
             processes("shapes", planes),
             [Modes(**part(arrays, f"modes{plane}")) for plane in range(planes)],
+            GaussianProcess(**part(arrays, "doubt")),
+            prior,
         )
+
+
+def _guess(problem: Problem, transfer: Transfer, features: np.ndarray, block: int, fields: bool) -> Guess:
+    assert isinstance(transfer.method, Modal)
+    codes, shapes, _ = transfer.method.guess(transfer.features(features), block, "fields" if fields else "planes")
+    # Loss is a share of the machine's work, so it shrinks as rotors are added.
+    codes = codes[..., transfer.planes]
+    codes[:, LOSS] *= len(transfer.problem.machine.stages) / len(problem.machine.stages)
+    return Guess(codes, None if shapes is None else transfer.regridded(shapes, problem.machine.grid))
 
 
 def _plane_inputs(plane: int, features: np.ndarray, loading: np.ndarray, loss: np.ndarray) -> np.ndarray:

@@ -50,8 +50,8 @@ class DoubleBlock(nn.Module):
 
     def forward(self, values: Tensor, context: Tensor | None) -> Tensor:
         """`context` (batch, plane, channel) scales and shifts each plane's channels."""
-        residual = self.first(values)
-        values = self.norms[0](residual)
+        # Taken after the normalisation: before it, the paper's learning rate diverges in the first epoch.
+        values = residual = self.norms[0](self.first(values))
         if self.conditioning is not None:
             gain, shift = self.conditioning(context).transpose(1, 2)[..., None, None].chunk(2, dim=1)
             values = torch.addcmul(shift, values, 1 + gain)

@@ -7,14 +7,16 @@ import numpy as np
 import torch
 
 from cnnfd.surrogate import encoding
-from cnnfd.surrogate.method import Arrays, Estimate, Examples, Points, Problem, nested, part, stored_fields
+from cnnfd.surrogate.method import Arrays, Detail, Estimate, Examples, Points, Problem, nested, part, stored_fields
 from cnnfd.surrogate.regression import Ridge, standard_scale
+from cnnfd.surrogate.transfer import Transfer
 from cnnfd.surrogate.unet.loss import Targets
 from cnnfd.surrogate.unet.network import GuidedNetwork, Network
 from cnnfd.surrogate.unet.recipe import Recipe
 from cnnfd.surrogate.unet.scaling import Deviations, MinMax
 from cnnfd.surrogate.unet.team import chosen_device
 from cnnfd.surrogate.unet.training import Run, Trainer, load_weights, weights_of
+from cnnfd.surrogate.unet.warm_start import carry_over, refit_linear_paths
 
 CELLS_AT_ONCE = 300_000  # of cases' planes in one forward pass at prediction
 
@@ -35,9 +37,12 @@ class UNet:
         baseline: Examples,
         recipe: Recipe,
         run: Run,
+        transfer: Transfer | None = None,
     ) -> Self:
         device = run.team.device
         method = cls.untrained(problem, training, baseline, recipe, run.seed)
+        if transfer:
+            method = method.warmed(transfer, training)
         targets = (method.targets(examples, device) for examples in (training, validation))
         Trainer(method.network.to(device), recipe, next(targets), next(targets), run).train()
         return method
@@ -56,6 +61,16 @@ class UNet:
         network.baseline.copy_(torch.from_numpy(start))
         return cls(problem, recipe, scaling, network)
 
+    def warmed(self, transfer: Transfer, training: Examples) -> Self:
+        earlier, method = transfer.method, self
+        assert isinstance(earlier, UNet)
+        carry_over(earlier.network, self.network, self.problem, transfer)
+        if isinstance(self.network, GuidedNetwork):
+            assert isinstance(self.scaling, Deviations) and isinstance(earlier.scaling, Deviations)
+            method = replace(self, scaling=self.scaling.in_units_of(earlier.scaling, transfer.planes))
+            refit_linear_paths(self.network, method.targets(training, torch.device("cpu")), self.recipe.batch_size)
+        return method
+
     def targets(self, examples: Examples, device: torch.device) -> Targets:
         points = examples.points
         arrays = (
@@ -66,7 +81,8 @@ class UNet:
         return Targets(*(torch.tensor(array, dtype=torch.float32, device=device) for array in arrays))
 
     @torch.no_grad()
-    def predict(self, points: Points, fields: bool) -> Estimate:
+    def predict(self, points: Points, detail: Detail) -> Estimate:
+        fields = detail == "fields"
         self.network.eval()
         baseline = self.network.baseline
         features = torch.tensor(self.scaling.features(points), dtype=torch.float32, device=baseline.device)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from cnnfd.aero.annulus import span_centres
 from cnnfd.aero.averaging import INTEGRALS, VARIABLES
+from cnnfd.data.cases import InputName
 from cnnfd.surrogate.encoding import LOSS
 from cnnfd.surrogate.method import Problem
 from cnnfd.surrogate.regression import Ridge
@@ -26,6 +27,14 @@ OWN, UPSTREAM, REMOTE, LOADING = (
 )  # how strongly a plane's context hears each kind of cause
 
 
+def _kind(name: InputName) -> tuple[str, bool, bool]:
+    return name.quantity.lower(), name.row is None, name.section is None
+
+
+def channel_kinds(problem: Problem) -> list[tuple[str, bool, bool]]:
+    return list(dict.fromkeys(map(_kind, problem.features)))
+
+
 def expansion(problem: Problem) -> np.ndarray:
     """(feature, channel, plane, span): how the paper's three input tensors are spread over the field.
 
@@ -33,8 +42,7 @@ def expansion(problem: Problem) -> np.ndarray:
     channel. Geometry does likewise, interpolated along the span between evenly spaced sections.
     """
     planes, span = problem.machine.planes, span_centres(problem.machine.grid.span)
-    kinds = [(name.quantity.lower(), name.row is None, name.section is None) for name in problem.features]
-    channels = list(dict.fromkeys(kinds))
+    kinds, channels = list(map(_kind, problem.features)), channel_kinds(problem)
     weights = np.zeros((len(kinds), len(channels), len(planes), len(span)), np.float32)
     for index, (name, kind) in enumerate(zip(problem.features, kinds, strict=True)):
         spread = weights[index, channels.index(kind)]

@@ -1,6 +1,6 @@
 """Between SI values and those that the network learns. Every statistic comes from the training cases."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -63,6 +63,16 @@ class Deviations:
         standard = (codes - mean) / deviation
         residual = (standard - Ridge.fit(features, standard)(features)).std(axis=0)
         return cls(_shapes(baseline)[0], scale, mean, deviation * residual.clip(LEAST_RESIDUAL))
+
+    def in_units_of(self, earlier: "Deviations", planes: np.ndarray) -> "Deviations":
+        """Keeps what an earlier network's outputs mean. Work and swirl have dimensions, and follow the machine."""
+        sizes = [np.abs(scaling.code_mean).max(axis=1, keepdims=True) + 1e-300 for scaling in (self, earlier)]
+        ratio = np.where(
+            np.isin(np.arange(len(sizes[0])), (encoding.WORK, encoding.SWIRL))[:, None], np.divide(*sizes), 1
+        )
+        return replace(
+            self, shape_scale=earlier.shape_scale[:, planes], code_scale=earlier.code_scale[:, planes] * ratio
+        )
 
     def features(self, points: Points) -> np.ndarray:
         return points.features

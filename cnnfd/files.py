@@ -3,9 +3,11 @@
 import hashlib
 import json
 import os
+import re
 import secrets
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -64,6 +66,13 @@ def digest(*parts: Any) -> str:
     return hasher.hexdigest()[:24]
 
 
+def file_name(label: str) -> str:
+    """The label, if any file system keeps it apart from all others; else a tamed form with a digest."""
+    if re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,79}", label):
+        return label
+    return f"{re.sub(r'[^A-Za-z0-9_]+', '_', label)[:60]}+{digest(label)[:10]}"
+
+
 def stamp(path: Path) -> dict[str, Any]:
     """Identifies a file without reading it."""
     if not path.is_file():
@@ -72,11 +81,25 @@ def stamp(path: Path) -> dict[str, Any]:
     return {"path": str(path), "size": status.st_size, "modified_ns": status.st_mtime_ns}
 
 
+@cache
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
+
+
+def image_digest() -> str | None:
+    """That of the image file or, where that cannot be seen from inside, of the files that were installed in it."""
+    if not (content := os.environ.get("CNNFD_IMAGE_CONTENT")):
+        return None
+    image = Path(os.environ.get("APPTAINER_CONTAINER", ""))
+    return os.environ.get("CNNFD_IMAGE_DIGEST") or (sha256(image) if image.is_file() else content)
+
+
 def provenance(settings: dict[str, Any], inputs: list[Path]) -> dict[str, Any]:
     record = {
         "format_version": FORMAT_VERSION,
         "cnnfd_version": version("cnnfd"),
-        "image_digest": os.environ.get("CNNFD_IMAGE_DIGEST"),
+        "image_digest": image_digest(),
         "settings": settings,
         "inputs": [stamp(path) for path in inputs],
     }

@@ -1,0 +1,85 @@
+from __future__ import annotations
+
+from dataclasses import KW_ONLY
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic.dataclasses import dataclass
+
+from cnnfd.batch.ranks import Launch
+from cnnfd.commands import train
+from cnnfd.commands.job import SETTINGS, Job
+from cnnfd.errors import InputError
+
+if TYPE_CHECKING:
+    from cnnfd.surrogate.model import Model
+
+
+@dataclass(frozen=True, config=SETTINGS)
+class Source:
+    model: Path
+    """The earlier model's folder. Its method and recipe carry over."""
+
+
+@dataclass(frozen=True, config=SETTINGS)
+class Finetune(train.Fitting, Source):
+    """Adapt a model to new cases, of the same machine or of another with other rows, inputs and grid.
+
+    The new model takes the new data's baseline, and its intervals and range of validity are the new data's.
+    """
+
+    _: KW_ONLY
+    map: tuple[str, ...] = ()
+    """Overrides of which earlier row or input a new one starts from, as NEW=EARLIER, or NEW=none for an input."""
+
+    def __post_init__(self) -> None:
+        for pair in self.map:
+            if pair.count("=") != 1:
+                raise ValueError(f"--map takes NEW=EARLIER, such as R2=R3, not '{pair}'")
+
+
+def check(settings: Finetune) -> train.Checked:
+    from cnnfd.surrogate.model import Model
+
+    if settings.model.resolve() == settings.output.resolve():
+        raise InputError(f"{settings.output}: that is the earlier model. Choose another output")
+    earlier = Model.load(settings.model)
+    method, recipe = earlier.record["method"], earlier.record["recipe"]
+    if method != "unet" and settings.is_for_network:
+        raise InputError(f"{settings.model}: it is a modal model. Remove --epochs, --batch-size and --device")
+    pairs = tuple(tuple(side.strip() for side in pair.split("=")) for pair in settings.map)
+    return train.planned(settings, earlier, method=method, recipe=recipe, mapping=pairs)
+
+
+def run(settings: Finetune) -> Model:
+    from cnnfd.commands import terminal
+    from cnnfd.surrogate.model import MODEL_FILE
+
+    checked = check(settings)
+    assert checked.plan.transfer
+    terminal.note("\n  ".join([f"Starting from {settings.model}:", *checked.plan.transfer.lines]))
+    return train.fit(settings, checked, [settings.model / MODEL_FILE, settings.data])
+
+
+def launch(settings: Finetune) -> Launch:
+    """A model that an earlier step is still to write may be a network."""
+    from cnnfd.surrogate.model import stored_record
+
+    return "single" if stored_record(settings.model).get("method") == "modal" else "torch"
+
+
+def show(settings: Finetune, model: Model) -> None:
+    from cnnfd.commands import terminal
+
+    train.show(settings, model)
+    ratio = model.record["error_over_scratch"]
+    if ratio > 1:
+        terminal.warn(
+            f"Training from scratch does better: this model's errors are {ratio:.2f} times modal's "
+            "on the same cases. Use 'cnnfd train'."
+        )
+    else:
+        terminal.say(f"Its errors are {ratio:.2f} times those of modal trained from scratch on the same cases.")
+
+
+finetune = Job(Finetune, show, run=run, check=check, launch=launch)

@@ -1,0 +1,18 @@
+"""How well the training cases pin down a new one, as the kernel of a process for the machine's total loss.
+
+It ranks cases by likely error, says how alike two cases' errors are, and shows where another case would teach most.
+"""
+
+import numpy as np
+
+from cnnfd.surrogate.gaussian_process import GaussianProcess
+from cnnfd.surrogate.method import Problem
+
+MOST_CASES = 2000
+OPERATING, BUILD = 0.5, -0.5  # prior relevance
+
+
+def fit_doubt(problem: Problem, features: np.ndarray, loss: np.ndarray) -> GaussianProcess:
+    rows = np.sort(np.random.default_rng(0).permutation(len(features))[:MOST_CASES])
+    relevance = np.array([BUILD if name.row else OPERATING for name in problem.features])
+    return GaussianProcess.fit(features[rows], np.arcsinh(loss[rows, None] / 0.01), relevance)

@@ -1,0 +1,226 @@
+"""On the test cluster, in the image that CNNFD_IMAGE names. .ci/run shows how to start both."""
+
+import hashlib
+import json
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import psutil
+import pytest
+import yaml
+from conftest import CNNFD, ROOT, finished, wait_for
+from synthetic import write_archive
+
+import cnnfd
+from cnnfd.aero.performance import OVERALL
+from cnnfd.batch.ledger import Ledger
+from cnnfd.cli import main
+from cnnfd.data.arrays import read_arrays
+
+pytestmark = pytest.mark.cluster
+IMAGE = os.environ.get("CNNFD_IMAGE")
+APPTAINER = ["--userns"]
+NETWORK = {"job": "train", "data": "data.h5", "method": "unet", "output": "model"}
+
+
+@pytest.fixture(autouse=True)
+def folder(archive, tmp_path, monkeypatch):
+    folder = tmp_path / """it's "odd", $HOME: `id` #1"""
+    shutil.copytree(archive, folder)
+    monkeypatch.chdir(folder)
+    site()
+    yield
+    finished("scancel", "--me")
+
+
+def site(**changes):
+    profile = {"partition": "main", "image": IMAGE, "apptainer_options": APPTAINER} | changes
+    Path("site.yaml").write_text(yaml.safe_dump(profile))
+
+
+def submit(*steps, output="out"):
+    Path("job.yaml").write_text(yaml.safe_dump({"steps": list(steps)}))
+    return cnnfd.run("job.yaml", output=output, site="site.yaml").queued
+
+
+def outcome(output="out"):
+    wait_for(lambda: not Ledger.find(Path(output)).live(), 400)
+    return {(element.stage, element.number): element for element in cnnfd.status(output)}
+
+
+def require_done(output="out"):
+    states = {element.state for element in outcome(output).values()}
+    assert states == {"done"}, "\n".join(cnnfd.logs(output).values())
+
+
+def weights(model):
+    return {name: array.tobytes() for name, array in read_arrays(Path(model, "model.safetensors"))[0].items()}
+
+
+def test_the_whole_pipeline_matches_a_local_run(refused):
+    Path("more").mkdir()
+    write_archive(Path("more"), 14, seed=5)
+    preprocess = {"job": "preprocess", "machine": "machine.yaml", "resources": {"nodes": 2}}
+    steps = [
+        preprocess | {"name": "first", "cases": "cases.csv", "output": "a.h5"},
+        preprocess | {"name": "second", "cases": "more/cases.csv", "output": "b.h5", "resources": {"shards": 2}},
+        NETWORK | {"data": "a.h5", "epochs": 3, "resources": {"nodes": 2}},
+        {"job": "finetune", "model": "model", "data": "b.h5", "epochs": 2, "output": "tuned", "resources": {"ranks": 2}},
+        {"job": "predict", "model": "tuned", "cases": "cases.csv", "output": "answer", "resources": {"shards": 4}},
+    ]
+    assert len(submit(*steps)) == 7
+    refused(["run", "job.yaml", "-o", "out", "--site", "site.yaml"], "still in the queue")
+    refused(["run", "job.yaml", "-o", "out"], "still in the queue")
+    cnnfd.run("job.yaml", output="local")
+    require_done()
+    for name in ("a.h5", "b.h5"):
+        assert (cnnfd.Dataset.open(f"out/{name}").fields() == cnnfd.Dataset.open(f"local/{name}").fields()).all()
+    theirs, ours = (pl.read_csv(f"{run}/answer/performance.csv").select(OVERALL) for run in ("out", "local"))
+    np.testing.assert_allclose(theirs, ours, rtol=1e-5)
+    nodes = finished("sacct", "-nPX", "-o", "NodeList", "-j", outcome()["first", 0].job).stdout
+    assert nodes.strip() == "n[1-2]"
+    digest = IMAGE and f"sha256:{hashlib.sha256(Path(IMAGE).read_bytes()).hexdigest()}"
+    records = [cnnfd.Dataset.open("out/a.h5").record, cnnfd.Model.load("out/tuned").record]
+    records.append(json.loads(Path("out/answer/cnnfd.json").read_text())["predict"])
+    assert [record["image_digest"] for record in records] == [digest] * 3 and records[1]["ranks"] == 2
+    assert submit(*steps) == []
+
+
+def test_a_failure_cancels_what_depends_on_it_and_status_says_why(monkeypatch):
+    steps = [
+        NETWORK | {"name": "gpu", "resources": {"gpus": 1}},
+        {"job": "predict", "model": "model", "cases": "cases.csv", "output": "answer", "resources": {"shards": 2}},
+        NETWORK | {"name": "small", "output": "small", "resources": {"memory": "40M"}},
+    ]
+    submit(*steps)
+    for has_accounts in (True, False):
+        if not has_accounts:
+            Path("bin").mkdir()
+            Path("bin/squeue").symlink_to(shutil.which("squeue"))
+            monkeypatch.chdir("bin")
+            with monkeypatch.context() as patch:
+                patch.setenv("PATH", ".")
+                found = outcome("../out")
+        else:
+            found = outcome()
+            assert finished("sacct", "-nPX", "-o", "State", "-j", found["gpu", 0].job).stdout.strip() == "FAILED"
+        assert found["gpu", 0].state == "failed" and "no usable GPU" in found["gpu", 0].cause
+        assert found["predict.gather", 0][3:5] == ("not run", "gpu did not finish")
+        assert "out of memory" in found["small", 0].cause
+
+
+def test_a_refused_submission_queues_nothing(refused):
+    second = NETWORK | {"name": "second", "output": "second", "resources": {"partition": "nowhere"}}
+    with pytest.raises(cnnfd.InputError, match=r"SLURM refused second.*invalid partition"):
+        submit(NETWORK, second)
+    assert {element.state for element in outcome().values()} == {"not run"}
+
+
+def test_only_failed_elements_run_again_and_a_new_model_cannot_mix_in(models):
+    shutil.copytree(models / "modal", "given")
+    pl.concat([pl.read_csv("cases.csv").drop("case")] * 40).with_row_index("case").write_csv("many.csv")
+    site(setup=['[ "$SLURM_ARRAY_TASK_ID" != 2 ] || [ -e "$SLURM_SUBMIT_DIR/cured" ] || exit 7'], resources={"predict": {"shards": 4}})
+    command = ["predict", "given", "many.csv", "-o", "out", "--site", "site.yaml"]
+    assert main(command) == 0
+    found = outcome()
+    assert [element.state for element in found.values()] == ["done", "done", "failed", "done", "failed"]
+    assert "shards 2 of 4" in found["predict.gather", 0].cause and not Path("out/performance.csv").exists()
+
+    Path("cured").touch()
+    assert main(command) == 0 and len(Ledger.find(Path("out")).read()["stages"][0]["jobs"]) == 1
+    require_done()
+    cnnfd.predict("given", "many.csv", output="local")
+    assert Path("out/performance.csv").read_bytes() == Path("local/performance.csv").read_bytes()
+
+    site(sbatch={"begin": "now+600"}, resources={"predict": {"shards": 2}})
+    assert main([*command[:4], "later", *command[5:]]) == 0
+    cnnfd.train("data.h5", output="given", seed=1)
+    for job in {job.partition("_")[0] for job in Ledger.find(Path("later")).live()}:
+        finished("scontrol", "update", f"JobId={job}", "StartTime=now")
+    assert all("has changed since" in element.cause for element in outcome("later").values())
+
+
+def test_a_campaign_runs_as_an_array_and_can_be_cancelled():
+    Path("solver").write_text('#!/bin/sh\nwhile [ "$1" = case3 ] && [ ! -e "$3" ]; do sleep 1; done\necho "$1" > "$2"\n')
+    Path("solver").chmod(0o755)
+    pl.read_csv("cases.csv").head(6).write_csv("six.csv")
+    site(resources={"simulate": {"shards": 3}})
+    options = {"command": "./solver {case} {file} ../../../../go", "output": "out", "site": "site.yaml"}
+    cnnfd.simulate("six.csv", **options)
+    wait_for(lambda: [element.state for element in cnnfd.status("out")] == ["running", "done", "done", "pending"])
+    assert len(cnnfd.cancel("out")) == 2
+    assert [element.state for element in cnnfd.status("out")] == ["cancelled", "done", "done", "cancelled"]
+    Path("go").touch()
+    cnnfd.simulate("six.csv", **options)
+    require_done()
+    assert pl.read_csv("out/cases.csv")["file"].str.contains("/2/").to_list() == [row == 3 for row in range(6)]
+
+
+def test_training_survives_its_time_limit_preemption_and_a_kill():
+    network = NETWORK | {"epochs": int(os.environ.get("CNNFD_LONG_EPOCHS", 500)), "resources": {"time": 1}}
+    submit(network | {"resources": {"time": 20}}, output="whole")
+    submit(network)
+    log = wait_for(lambda: cnnfd.status("out")[0].log)
+
+    def epochs():
+        checkpoint = Path("out/model/checkpoint.safetensors")
+        return len(read_arrays(checkpoint, ())[1]["history"]) if checkpoint.exists() else 0
+
+    def starts():
+        return log.read_text().count("Starting train")
+
+    # SLURM sends the warning up to a minute early, so a one-minute job gets it at the next of its checks.
+    wait_for(lambda: "Near the time limit" in log.read_text(), 120)
+    finished("scontrol", "update", f"JobId={cnnfd.status('out')[0].job}", "TimeLimit=20")
+    reached = epochs()
+    wait_for(lambda: starts() == 2 and epochs() > reached, 120)
+    assert finished("srun", "--partition=urgent", "--nodes=2", "--exclusive", "true").returncode == 0
+    reached = epochs()
+    wait_for(lambda: starts() == 3 and epochs() > reached, 120)
+    for process in psutil.process_iter(["cmdline"]):
+        words = process.info["cmdline"] or [""]
+        if words[-1] == str(Path("out/batch/train").resolve()) and "python" in Path(words[0]).name:
+            process.send_signal(signal.SIGKILL)
+    assert outcome()["train", 0].state == "failed" and 0 < epochs() < network["epochs"]
+    submit(network | {"resources": {"time": 20}})
+    require_done()
+    require_done("whole")
+    assert weights("out/model") == weights("whole/model")
+
+
+def test_a_sweep_is_an_array_and_equal_seeds_give_equal_models():
+    site(array_size=2)
+    submit(NETWORK | {"epochs": 2, "sweep": {"seed": [0, 1], "copy": ["a", "b"]}, "output": "{seed}{copy}"})
+    require_done()
+    assert len({element.job for element in outcome().values()}) == 2
+    assert weights("out/0a") == weights("out/0b") != weights("out/1a") == weights("out/1b")
+
+
+def test_srun_without_mpi_is_caught():
+    done = finished("srun", "-n2", "--mpi=none", *CNNFD, "preprocess", "cases.csv", "--machine", "machine.yaml", "-o", "x.h5")
+    assert done.returncode == 2 and "started 2 copies, but MPI sees 1" in done.stderr
+
+
+@pytest.mark.skipif(not IMAGE, reason="needs the image")
+def test_the_image_runs_the_demo_and_takes_nothing_from_home(tmp_path, monkeypatch):
+    home = tmp_path / "home"
+    for place in (home, home / ".local/lib/python3.11/site-packages"):
+        place.mkdir(parents=True, exist_ok=True)
+        (place / "numpy.py").write_text("raise SystemExit('leaked')")
+    monkeypatch.chdir(home)
+    environment = os.environ | {"PYTHONPATH": str(home)}
+    done = finished("apptainer", "run", *APPTAINER, "--home", home, IMAGE, "demo", env=environment)
+    assert done.returncode == 0 and "report.html" in done.stdout, done.stderr
+    assert "sha256:" in cnnfd.Model.load("cnnfd-demo/modal/model").record["image_digest"]
+
+
+@pytest.mark.skipif(not IMAGE, reason="needs the image")
+def test_the_plain_sbatch_example_works(archive, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(archive, tmp_path / "plain"))
+    words = ["--wait", ROOT / "slurm/examples/preprocess.sbatch", "cases.csv", "--machine", "machine.yaml", "-o", "x.h5"]
+    assert finished("sbatch", *words, env=os.environ | {"APPTAINER_USERNS": "1"}).returncode == 0
+    assert Path("x.csv").read_bytes() == Path("data.csv").read_bytes()

@@ -1,0 +1,84 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from synthetic import Synthetic, build, write_machine
+
+import cnnfd
+from cnnfd.surrogate.fitting import Options, Plan
+from cnnfd.surrogate.unet.method import UNet
+from cnnfd.surrogate.unet.warm_start import carry_over
+
+ROWS = ("IGV", "R1", "S1", "R2", "S2")
+
+
+def dataset(folder, rows, count, speed=1.0, grid=None, gap="clearance.R1"):
+    lines = [f"case,file,rpm,throttle,{gap}"]
+    draws = np.random.default_rng(1).uniform((7000, -0.2, 0.0005), (8400, 0.2, 0.0015), (count, 3)).round(6)
+    for number, inputs in enumerate(draws * [speed, 1, 1]):
+        build(*inputs, rows=rows).write(folder / f"{number}.cgns", shape=(11, 5, 9))
+        lines.append(f"new{number},{number}.cgns,{','.join(map(str, inputs))}")
+    (folder / "cases.csv").write_text("\n".join(lines))
+    machine = write_machine(folder, Synthetic(rows).machine() | ({"grid": grid} if grid else {}))
+    return cnnfd.preprocess(folder / "cases.csv", machine=machine, output=folder / "data.h5").path
+
+
+@pytest.fixture(scope="module")
+def other(tmp_path_factory):
+    return dataset(tmp_path_factory.mktemp("other"), ROWS, 12, 0.7, {"span": 18, "pitch": 17}, "clearance.R2")
+
+
+@pytest.fixture(scope="module")
+def more(tmp_path_factory):
+    return dataset(tmp_path_factory.mktemp("more"), ("R1", "S1"), 12)
+
+
+@pytest.mark.parametrize("method", ["modal", "unet"])
+def test_a_model_moves_to_another_machine(models, other, tmp_path, method, capsys):
+    epochs = {"epochs": 3} if method == "unet" else {}
+    model = cnnfd.finetune(models / method, other, output=tmp_path, **epochs)
+    printed = capsys.readouterr().err
+    for line in ("IGV from S1", "R2 from R1", "clearance.R2 from clearance.R1", "rpm from rpm, in proportion"):
+        assert line in printed
+    point = {"rpm": 5400, "throttle": 0.05, "clearance.R2": 0.001}
+    prediction, exact = model.predict(point, fields=True), build(*point.values(), rows=ROWS).exact()
+    assert prediction.fields.shape == (1, 6, 6, 18, 17) and model.record["baseline"].startswith("new")
+    assert prediction.performance["mass_flow", "polytropic_efficiency"].row(0) == pytest.approx(
+        (exact["mass_flow"], exact["polytropic_efficiency"]), rel=2e-3 if method == "modal" else 1e-2
+    )
+
+
+def test_a_prior_beats_training_from_scratch_on_few_cases(models, archive, more, tmp_path, refused):
+    model = cnnfd.finetune(models / "modal", more, output=tmp_path / "tuned")
+    assert model.record["error_over_scratch"] < 0.5
+    assert model.has_seen(cnnfd.Dataset.open(archive / "data.h5")).all()
+    both = cnnfd.merge([archive / "data.h5", more], output=tmp_path / "both.h5").path
+    assert len(cnnfd.evaluate(tmp_path / "tuned", both, output=tmp_path / "scores").errors) == 12
+    refused(["finetune", models / "modal", archive / "data.h5", "-o", tmp_path / "again"], "has seen all but 0")
+
+
+def test_a_carried_network_starts_where_the_earlier_one_ended(models, more):
+    earlier = cnnfd.Model.load(models / "unet")
+    plan = Plan.make(cnnfd.Dataset.open(more), Options(method="unet"), earlier)
+    old, examples = earlier.method.restored.network.cpu(), plan.examples
+    new = UNet.untrained(plan.frame.problem, examples, examples[[0]], plan.options.network_recipe, 0).network
+    carry_over(old, new, plan.frame.problem, plan.transfer)
+    new.baseline.copy_(old.baseline)
+    values = plan.frame.inputs.measure(plan.seen).values
+    before, after = (
+        network(torch.tensor(frame.inputs.scaled(values), dtype=torch.float32))[-1]
+        for network, frame in ((old, earlier.frame), (new, plan.frame))
+    )
+    for theirs, ours in zip(before, after, strict=True):
+        assert (ours - theirs).std() < 0.01 * theirs.std()
+
+
+def test_the_mapping_can_be_overridden(models, other, refused):
+    earlier = cnnfd.Model.load(models / "modal")
+    options = Options(mapping=(("igv", "R1"), ("throttle", "none")))
+    lines = Plan.make(cnnfd.Dataset.open(other), options, earlier).transfer.lines
+    assert "IGV from R1" in lines and "throttle is new" in lines
+    command = ["finetune", models / "modal", other, "-o", Path(other).with_name("never"), "--map"]
+    refused([*command, "R2=R9"], "no row 'R9'")
+    refused([*command, "R7=R1"], "no row or input 'R7'")

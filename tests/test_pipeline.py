@@ -1,0 +1,169 @@
+"""Job files, on this computer and as dry runs. test_cluster.py submits them."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from conftest import CNNFD, ROOT, finished, wait_for
+
+import cnnfd
+from cnnfd.batch import container, ledger
+from cnnfd.batch.lease import leased
+from cnnfd.cli import main
+
+PREPROCESS = {"job": "preprocess", "cases": "cases.csv", "machine": "machine.yaml", "output": "data.h5"}
+TRAIN = {"job": "train", "data": "data.h5", "output": "model"}
+PREDICT = {"job": "predict", "model": "model", "cases": "new.csv", "output": "prediction"}
+
+
+@pytest.fixture(autouse=True)
+def new_cases(own_archive):
+    Path("new.csv").write_text("case,rpm,throttle,clearance.R1\na,7700,0,0.001\n")
+
+
+def job_file(*steps, **site):
+    Path("job.yaml").write_text(yaml.safe_dump({"output": "out", "steps": list(steps)}))
+    Path("site.yaml").write_text(yaml.safe_dump(site))
+    return "job.yaml"
+
+
+def states():
+    return [(element.stage, element.state) for element in cnnfd.status("out")]
+
+
+def to_run():
+    return [line.split()[1] for line in cnnfd.run("job.yaml", dry_run=True).preview.splitlines() if line[0] != "#"]
+
+
+def test_a_pipeline_runs_here_and_then_only_what_is_outdated(capsys):
+    cnnfd.run(job_file(PREPROCESS | {"resources": {"nodes": 2}}, TRAIN, PREDICT | {"resources": {"shards": 3}}))
+    assert states() == [("preprocess", "done"), ("train", "done"), ("predict", "done")]
+    assert to_run() == []
+    Path("out/prediction/rows.csv").unlink()
+    assert to_run() == ["predict"]
+    job_file(PREPROCESS, TRAIN | {"seed": 1}, PREDICT)
+    assert to_run() == ["train", "predict"]
+    os.utime("7.cgns", (0, 0))
+    assert to_run() == ["preprocess", "train", "predict"]
+
+
+def test_a_failure_is_on_record_and_the_run_continues_from_it(capsys):
+    Path("new.csv").write_text("case,rpm,throttle\na,7700,0\n")
+    assert main(["run", job_file(PREPROCESS, TRAIN, PREDICT, PREDICT | {"output": "more", "after": "predict-3"})]) == 2
+    assert [state for _, state in states()] == ["done", "done", "failed", "not run"]
+    capsys.readouterr()
+    assert main(["status", "out", "--wait"]) == 1 and "no column for clearance.R1" in capsys.readouterr().out
+    assert main(["logs", "out"]) == 0 and "no column for clearance.R1" in capsys.readouterr().out
+    Path("new.csv").write_text("case,rpm,throttle,clearance.R1\na,7700,0,0.001\n")
+    assert to_run() == ["predict", "predict"]
+
+
+def test_one_step_needs_no_list_and_a_sweep_fills_in_its_keys(archive):
+    Path("job.yaml").write_text(yaml.safe_dump(PREPROCESS))
+    cnnfd.run("job.yaml")
+    assert len(cnnfd.Dataset.open("data.h5")) == 30 and cnnfd.status("data.h5")[0].state == "done"
+    job_file(TRAIN | {"sweep": {"seed": [1, 2], "tag": ["a"]}, "output": "{tag}{seed}", "ignore": "throttle"})
+    lines = cnnfd.run("job.yaml", dry_run=True).preview.splitlines()
+    assert [shlex.split(line)[4:] for line in lines] == [
+        [str(Path(f"out/a{seed}").absolute()), "--seed", seed, "--ignore", "throttle"] for seed in "12"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("steps", "fragments"),
+    [
+        ([TRAIN | {"job": "trian"}], ["job.yaml, step 1", "Did you mean 'train'?"]),
+        ([PREPROCESS, TRAIN | {"sead": 1}], ["step 2 (train)", "Did you mean 'seed'?"]),
+        ([PREPROCESS, TRAIN | {"resources": {"ranks": 2}}], ["--method modal runs on one rank"]),
+        ([PREPROCESS, TRAIN | {"resources": {"shards": 2}}], ["cannot be split"]),
+        ([PREPROCESS, TRAIN | {"method": "unet", "resources": {"gpus": 4}}], ["Set ranks to 4"]),
+        ([PREPROCESS | {"resources": {"nodes": 2, "ranks": 3}}], ["do not divide"]),
+        ([PREPROCESS | {"resources": {"time": "2:30"}}], ["job.yaml, line", "HH:MM:SS"]),
+        ([PREPROCESS | {"resources": {"memory": 16}}], ["with its unit"]),
+        ([PREPROCESS, TRAIN | {"data": "dta.h5"}], ["step train", "dta.h5", "no such file"]),
+        ([PREPROCESS, TRAIN, PREDICT | {"cases": "nwe.csv"}], ["step predict", "nwe.csv", "no earlier step writes"]),
+        ([PREPROCESS, TRAIN, PREDICT | {"cases": "machine.yaml"}], ["step predict", "no column 'case'"]),
+        ([PREPROCESS, TRAIN | {"sweep": {"seed": [0, 1]}}], ["written twice"]),
+        ([PREPROCESS, TRAIN | {"after": "later"}], ["no earlier step"]),
+    ],
+)
+def test_what_can_be_checked_is_checked_before_anything_runs(refused, steps, fragments):
+    refused(["run", job_file(*steps)], *fragments)
+    refused(["run", "job.yaml", "--site", "site.yaml", "--dry-run"], *fragments)
+    assert not Path("out").exists()
+
+
+def test_a_dry_run_prints_every_script_without_slurm_torch_or_mpi(models):
+    network = TRAIN | {"method": "unet", "resources": {"nodes": 2, "ranks": 8, "gpus": 4}}
+    tuning = {"job": "finetune", "model": str(models / "unet"), "data": "data.h5", "output": "tuned"}
+    earlier = PREDICT | {"name": "earlier", "model": str(models / "unet"), "output": "earlier"}
+    steps = PREPROCESS | {"resources": {"nodes": 2}}, network, tuning, PREDICT | {"resources": {"shards": 50}}, earlier
+    job_file(
+        *steps, partition="cpu", gpu_partition="gpu", image="a.sif", array_size=10, array_throttle=3, modules=["x"]
+    )
+    code = "import sys, cnnfd.cli; cnnfd.cli.main(); assert not {'torch', 'mpi4py'} & set(sys.modules)"
+    done = finished(sys.executable, "-c", code, "run", "job.yaml", "--site", "site.yaml", "--dry-run", env={"PATH": ""})
+    assert done.returncode == 0, done.stderr
+    preprocess, train, _, predict, gather, _ = done.stdout.split("#!/bin/bash")[1:]
+    for script, expected in (
+        (preprocess, ["--nodes=2", "--partition=cpu", "--mpi=pmi2", "module load x"]),
+        (train, ["--dependency=afterok:PREPROCESS", "--gpus-per-node=4", "--partition=gpu", "--nv", "--requeue"]),
+        (predict, ["--array=0-9%3", "--dependency=afterok:TRAIN"]),
+        (gather, ["afterok:TRAIN,afterany:PREDICT", "--kill-on-invalid-dep=yes"]),
+    ):
+        assert [text for text in expected if text not in script] == []
+        assert finished("bash", "-n", input=script).returncode == 0
+    assert "--device cuda" in done.stdout and "wckey" not in done.stdout and not Path("out").exists()
+
+
+@pytest.mark.parametrize("site", sorted(ROOT.glob("slurm/*.yaml")))
+def test_the_shipped_sites_take_the_shipped_pipeline(site):
+    preview = cnnfd.run(ROOT / "jobs/pipeline.yaml", output="out", site=site, dry_run=True).preview
+    assert preview.count("#!/bin/bash") == 5
+
+
+def test_binds_follow_links_and_never_hide_the_image(tmp_path):
+    (tmp_path / "a/b").mkdir(parents=True)
+    (tmp_path / "a/link.cgns").symlink_to(tmp_path / "elsewhere/1.cgns")
+    paths = [tmp_path / "a/b", tmp_path / "a/link.cgns", Path("/top.csv"), Path("/")]
+    assert container.folders_to_bind(paths) == sorted([tmp_path / "a", tmp_path / "elsewhere", Path("/top.csv")])
+
+
+def test_a_second_run_is_refused_while_the_first_lives_and_not_after(refused):
+    Path("solver").write_text("#!/bin/sh\ntouch ../../../../started\nexec sleep 600\n")
+    Path("solver").chmod(0o755)
+    job_file({"job": "simulate", "cases": "new.csv", "command": "./solver", "output": "runs"})
+    with subprocess.Popen([*CNNFD, "run", "job.yaml"], start_new_session=True) as first:
+        try:
+            wait_for(Path("out/started").exists)
+            refused(["run", "job.yaml"], f"process {first.pid}", "is using it")
+            assert states() == [("simulate", "running")]
+        finally:
+            os.killpg(first.pid, signal.SIGKILL)
+    assert states() == [("simulate", "failed")]
+    with leased(Path("out/batch")):
+        (link,) = [link for link in Path("out/batch").glob("lease.*") if str(os.getpid()) in str(link.readlink())]
+        assert json.loads(str(link.readlink()))["pid"] == str(os.getpid())
+
+
+@pytest.mark.parametrize(
+    ("log", "account", "cause"),
+    [
+        ("slurmstepd: error: Detected 1 oom_kill event in StepId=7.0.", "", "out of memory"),
+        ("slurmstepd: error: Detected 1 oom-kill event(s) in StepId=7.0.", "", "out of memory"),
+        ("", "OUT_OF_MEMORY", "out of memory"),
+        ("slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2027-01-01T10:00:00 DUE TO TIME LIMIT ***", "", "time limit"),
+        ("1: cnnfd: ValueError: bad\nsrun: error: n1: task 0: Killed", "FAILED", "ValueError: bad"),
+        ("srun: error: n2: task 1: Killed\n0: cnnfd: RuntimeError: Connection closed", "", "ended abruptly"),
+        ("FATAL: could not open image\nsrun: error: n1: task 0: Exited with exit code 255", "", "could not open image"),
+    ],
+)
+def test_causes_are_read_from_logs_and_accounts(log, account, cause):
+    state, found = ledger.diagnosis(log, account)
+    assert state == "failed" and cause in found
