@@ -10,20 +10,26 @@ if TYPE_CHECKING:
     from cnnfd.commands.demo import demo
     from cnnfd.commands.evaluate import evaluate
     from cnnfd.commands.finetune import finetune
+    from cnnfd.commands.fleet import fleet
     from cnnfd.commands.logs import logs
     from cnnfd.commands.merge import merge
+    from cnnfd.commands.optimise import optimise
     from cnnfd.commands.predict import predict
     from cnnfd.commands.preprocess import preprocess
     from cnnfd.commands.run import run
     from cnnfd.commands.sample import sample
+    from cnnfd.commands.sensitivity import sensitivity
     from cnnfd.commands.simulate import simulate
     from cnnfd.commands.status import status
+    from cnnfd.commands.suggest import suggest
+    from cnnfd.commands.tolerance import tolerance
     from cnnfd.commands.train import train
     from cnnfd.data.dataset import Dataset
     from cnnfd.surrogate.model import Model
 
 JOBS = (
     *("demo", "sample", "simulate", "preprocess", "merge", "train", "finetune", "evaluate", "predict"),
+    *("fleet", "sensitivity", "tolerance", "optimise", "suggest"),
     *("run", "status", "logs", "cancel"),
 )
 __all__ = ["Dataset", "InputError", "JobError", "Model", *JOBS]

@@ -1,6 +1,17 @@
 """The base of everything that users write in YAML."""
 
-from pydantic import BaseModel, ConfigDict
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+Item = TypeVar("Item")
+
+
+def listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Listed = Annotated[tuple[Item, ...], BeforeValidator(listed)]  # one item needs no brackets
 
 
 class Section(BaseModel):

@@ -109,7 +109,9 @@ def test_it_can_overfit_a_few_cases(archive, recipe):
         halve_after=None,
     )
     fields = UNet.fit(plan.frame.problem, few, few, few[[0]], settings, run).predict(few.points, "fields").fields
-    assert (fields - few.fields)[:, 2].std() < (0.5 if recipe == "paper" else 0.25) * (few.fields - few.fields.mean(axis=0))[:, 2].std()
+    assert (fields - few.fields)[:, 2].std() < (0.5 if recipe == "paper" else 0.25) * (
+        few.fields - few.fields.mean(axis=0)
+    )[:, 2].std()
 
 
 def test_an_interrupted_training_resumes_to_the_same_weights(archive, models, tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 import cnnfd
 from cnnfd.batch.script import Request
@@ -16,14 +16,10 @@ from cnnfd.batch.site import Queue, Resources, Site
 from cnnfd.commands.job import Job
 from cnnfd.errors import InputError, did_you_mean, listing
 from cnnfd.files import digest
-from cnnfd.schema import Section
+from cnnfd.schema import Listed, Section, listed
 
 MOST_ELEMENTS = 10_000
 GATHER = -1
-
-
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
 
 
 class Step(Section):
@@ -32,10 +28,8 @@ class Step(Section):
     model_config = ConfigDict(extra="allow")
     job: str
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,49}$")] | None = None
-    after: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
-    sweep: dict[str, Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)]] = Field(
-        default_factory=dict
-    )
+    after: Listed[str] = ()
+    sweep: dict[str, Annotated[Listed[str], Field(min_length=1)]] = Field(default_factory=dict)
     resources: Resources = Field(default_factory=Resources)
 
 
@@ -70,7 +64,7 @@ class Element:
     @property
     def inputs(self) -> list[Path]:
         values = [value for name, value in vars(self.settings).items() if name != "output"]
-        return [path for value in values for path in _listed(value) if isinstance(path, Path)]
+        return [path for value in values for path in listed(value) if isinstance(path, Path)]
 
     @property
     def is_shard(self) -> bool:
@@ -116,7 +110,7 @@ def stages_of(steps: tuple[Step, ...], site: Site, base: Path, output: Path) -> 
                 tuples = [
                     key for key, field in job.fields.items() if getattr(field.annotation, "__origin__", None) is tuple
                 ]
-                settings = job.checked(**given | {key: _listed(given[key]) for key in tuples if key in given})
+                settings = job.checked(**given | {key: listed(given[key]) for key in tuples if key in given})
                 elements.append((settings.output, Element(label, _located(settings, written, base, output))))
             for spelt, element in elements:
                 if element.settings.output in written.values():

@@ -27,14 +27,13 @@ class Sample:
 
 
 def check(settings: Sample) -> pl.DataFrame:
-    from cnnfd.data.sampling import Space
-    from cnnfd.data.yaml_file import read_yaml
+    from cnnfd.data.sampling import read_space
     from cnnfd.files import require_folder
 
     if settings.output.is_dir() or settings.output.suffix.lower() != ".csv":
         raise InputError(f"{settings.output}: the output is a CSV file. Name one, such as cases.csv")
     require_folder(settings.output.parent)
-    return read_yaml(settings.space, Space).cases()
+    return read_space(settings.space, "cases").cases()
 
 
 def run(settings: Sample) -> pl.DataFrame:

@@ -109,8 +109,12 @@ def _is_note(column: str) -> bool:
     return column.lower().startswith("note.")
 
 
+def notes_of(table: Table) -> dict[str, list[str]]:
+    return {"note." + name[5:]: table.text(name) for name in filter(_is_note, table.cells.columns)}
+
+
 def cases_of(table: Table, machine: Machine) -> Cases:
-    columns, notes = input_columns(table), filter(_is_note, table.cells.columns)
+    columns = input_columns(table)
     names: dict[str, str] = {}
     for column in columns:
         try:
@@ -132,7 +136,7 @@ def cases_of(table: Table, machine: Machine) -> Cases:
         values,
         [split.lower() for split in table.text("split")],
         table.text("group"),
-        {"note." + name[5:]: table.text(name) for name in notes},
+        notes_of(table),
     )
 
 

@@ -1,6 +1,7 @@
 """Sampling plans: builds drawn from ranges or tolerances, points along speed lines, and the two crossed."""
 
 import warnings
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -8,6 +9,8 @@ import polars as pl
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from cnnfd.data.cases import BOOKKEEPING, RESULTS
+from cnnfd.data.yaml_file import read_yaml
+from cnnfd.errors import InputError
 from cnnfd.schema import Section
 
 MOST_CASES = 10_000_000
@@ -99,10 +102,7 @@ class Space(Section):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        varies = any(variation.freedoms for variation in self.inputs.values())
-        if varies and self.count is None:
-            raise ValueError("the key 'count' is missing. Add it, with the number of cases to draw")
-        if not varies and (self.count or not self.speed_lines):
+        if not self.varies and (self.count or not self.speed_lines):
             raise ValueError("nothing varies: give some input as [low, high] with a count, or add speed_lines")
         along = [sorted(line.__pydantic_extra__) for line in self.speed_lines] or [[]]
         if any(names != along[0] for names in along) or (self.speed_lines and not along[0]):
@@ -111,7 +111,7 @@ class Space(Section):
         for name in names:
             if names.count(name) > 1:
                 raise ValueError(f"'{name}' is given twice: keep it under either inputs or speed_lines")
-            if not name or name in (*BOOKKEEPING, *RESULTS, "build", "point"):
+            if not name or name in (*BOOKKEEPING, "build", "point"):
                 raise ValueError(f"'{name}' cannot be an input: choose another name")
         cases = (self.count or 1) * max(sum(line.points for line in self.speed_lines), 1)
         if cases > MOST_CASES or cases * len(names) > MOST_VALUES:
@@ -120,6 +120,10 @@ class Space(Section):
                 f"the limits are {MOST_CASES} cases and {MOST_VALUES} values"
             )
         return self
+
+    @property
+    def varies(self) -> bool:
+        return any(variation.freedoms for variation in self.inputs.values())
 
     @property
     def drawn_names(self) -> list[str]:
@@ -162,6 +166,22 @@ class Space(Section):
             return crossed.drop("build").rename({"point": "case"})
         crossed = self.draws("build").join(self.points(), how="cross", maintain_order="left_right")
         return crossed.select(pl.format("{}-{}", "build", "point").alias("case"), pl.exclude("build", "point"))
+
+
+def read_space(path: Path, use: Literal["cases", "builds", "points"], count: int | None = None) -> Space:
+    """`count` serves where the file gives none."""
+    space = read_yaml(path, Space)
+    if use == "builds" and space.speed_lines:
+        raise InputError(f"{path}: builds have no speed_lines. Move those to a file for --points")
+    if use == "points" and space.varies:
+        raise InputError(f"{path}: points are not drawn at random. Give speed_lines, and only constant inputs")
+    names = [*space.drawn_names, *(name for line in space.speed_lines for name in line.__pydantic_extra__)]
+    for name in names if use == "cases" else ():
+        if name.lower() in RESULTS:
+            raise InputError(f"{path}: '{name}' is a result, not an input. Choose another name")
+    if space.varies and not (space.count or count):
+        raise InputError(f"{path}: the key 'count' is missing. Add it, with the number of {use} to draw")
+    return space.model_copy(update={"count": space.count or count}) if space.varies else space
 
 
 def _numbered(stem: str, count: int) -> list[str]:

@@ -1,4 +1,4 @@
-"""CSV files as people and spreadsheets save them, and as we write them back."""
+"""CSV files and workbooks as people and spreadsheets save them, and as we write them back."""
 
 import csv
 import io
@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from cnnfd.errors import InputError
+from cnnfd.data.workbook import Rows, read_sheets
+from cnnfd.errors import InputError, listing
 from cnnfd.files import atomic, read_text
 
 LIMIT_MB = 1000
@@ -51,8 +52,10 @@ class Table:
         line = self.header_line if row is None else self.lines[row]
         return f"{self.source}, line {line}" if line else self.source
 
-    def numbers(self, columns: list[str]) -> np.ndarray:
-        """(row, column)"""
+    def numbers(self, columns: list[str], may_be_blank: bool = False) -> np.ndarray:
+        """(row, column), with NaN for a blank if there may be one."""
+        if not columns:
+            return np.zeros((len(self.lines), 0))
         text = self.cells.select(pl.nth([self.cells.columns.index(column) for column in columns]))
         values = text.cast(pl.Float64, strict=False).to_numpy()
         if not np.isfinite(values).all():
@@ -60,7 +63,10 @@ class Table:
             if _has_decimal_commas(pl.concat(text.get_columns())):
                 text = text.select(pl.all().str.replace(",", ".", literal=True))
             values = text.cast(pl.Float64, strict=False).to_numpy()
-        for row, index in np.argwhere(~np.isfinite(values))[:1].tolist():
+        is_bad = ~np.isfinite(values)
+        if may_be_blank and is_bad.any():
+            is_bad &= text.select(pl.all() != "").to_numpy()
+        for row, index in np.argwhere(is_bad)[:1].tolist():
             cell = self.text(columns[index])[row]
             if not cell:
                 problem = "the cell is blank. Give its value; a blank is never read as zero"
@@ -78,22 +84,28 @@ def _has_decimal_commas(cells: pl.Series) -> bool:
     return certain.any() and not cells.str.contains(".", literal=True).any()
 
 
-def read_table(path: Path, label: str) -> Table:
-    """The table under the first line that has a column `label`, whose cells must be filled and distinct."""
-    text = read_text(path, LIMIT_MB)
-    try:
-        delimiter, header_line = _find_header(text, label, path)
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        numbered = [(reader.line_num, row) for row in reader if "".join(row).strip()]
-    except csv.Error as error:
-        raise InputError(f"{path}: it is not CSV ({error}). Save it as 'CSV UTF-8'") from None
-    (_, header), *body = [(line, row) for line, row in numbered if line >= header_line]
+def read_table(path: Path, *labels: str) -> Table:
+    """The table under the first line that has one of `labels` as a column, whose cells must be filled and distinct."""
+    if path.suffix.lower() in (".xlsx", ".xlsm") and path.is_file():
+        numbered, delimiter = _workbook_rows(path, labels), ""
+    else:
+        text = read_text(path, LIMIT_MB)
+        try:
+            delimiter, first = _find_delimiter(text, labels, path)
+            reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+            numbered = [(reader.line_num, row) for row in reader if reader.line_num >= first and "".join(row).strip()]
+        except csv.Error as error:
+            raise InputError(f"{path}: it is not CSV ({error}). Save it as 'CSV UTF-8'") from None
+    (header_line, header), *body = numbered
+    label = next((label for label in labels if label in _names(header)), None)
+    if label is None:
+        raise InputError(f"{path}, line {header_line}: a quotation mark before it is not closed. Close it")
     header = [re.sub(f"^'(?={FORMULA_START})", "", name.strip()) for name in header]
     for line, row in body:
         if any(cell.strip() for cell in row[len(header) :]):
             raise InputError(
                 f"{path}, line {line}: it has {len(row)} cells under {len(header)} column names. "
-                f"Remove the extra ones, or quote a cell that holds '{delimiter}'"
+                "Remove the extra ones" + f", or quote a cell that holds '{delimiter}'" * bool(delimiter)
             )
         row += [""] * (len(header) - len(row))
     if not body:
@@ -112,7 +124,7 @@ def read_table(path: Path, label: str) -> Table:
     return table
 
 
-def table_of(columns: pl.DataFrame | Mapping[str, Any], label: str) -> Table:
+def table_of(columns: pl.DataFrame | Mapping[str, Any], label: str, source: str = "the table") -> Table:
     """A table given in Python. Single values serve every row, and rows without labels are numbered."""
     if not isinstance(columns, pl.DataFrame):
         try:
@@ -126,25 +138,48 @@ def table_of(columns: pl.DataFrame | Mapping[str, Any], label: str) -> Table:
         raise InputError(f"the table: it is empty. Give a value of each input for each {label}")
     if label not in map(str.lower, columns.columns):
         columns = columns.with_row_index(label, offset=1)
-    table = Table("the table", 0, columns, range(1, len(columns) + 1))
+    table = Table(source, 0, columns, range(1, len(columns) + 1))
     _check_labels(table, label)
     return table
 
 
-def _find_header(text: str, label: str, path: Path) -> tuple[str, int]:
-    found = []
-    for number, line in enumerate(islice(io.StringIO(text), TITLE_LINES), start=1):
-        for delimiter in ",;\t|":
-            names = [
-                name.strip().lower()
-                for name in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            ]
-            if label in names:
-                found.append((sum(map(bool, names)), -number, delimiter))
+def _names(row: list[str]) -> list[str]:
+    return [name.strip().lower() for name in row]
+
+
+def _header(rows: Rows, labels: tuple[str, ...]) -> tuple[int, int] | None:
+    """How many names the likeliest header has, and minus its line. A title may hold a label too, but has fewer."""
+    found = ((sum(map(bool, _names(row))), -line) for line, row in rows if set(labels) & set(_names(row)))
+    return max(found, default=None)
+
+
+def _no_header(path: Path, labels: tuple[str, ...]) -> InputError:
+    return InputError(f"{path}, line 1: there is no column '{labels[0]}'. Add it, with a label for each row")
+
+
+def _find_delimiter(text: str, labels: tuple[str, ...], path: Path) -> tuple[str, int]:
+    """With the header's line."""
+    lines, found = list(enumerate(islice(io.StringIO(text), TITLE_LINES), start=1)), []
+    for delimiter in ",;\t|":
+        rows = [(n, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])) for n, line in lines]
+        if header := _header(rows, labels):
+            found.append((header, delimiter))
     if not found:
-        raise InputError(f"{path}, line 1: there is no column '{label}'. Add it, with a label for each row")
-    _, number, delimiter = max(found)  # a title may hold the word too, but has fewer columns
-    return delimiter, -number
+        raise _no_header(path, labels)
+    (_, line), delimiter = max(found)
+    return delimiter, -line
+
+
+def _workbook_rows(path: Path, labels: tuple[str, ...]) -> Rows:
+    """From the header on, of the one sheet that has it."""
+    sheets = read_sheets(path, LIMIT_MB)
+    for label in labels:
+        headers = {name: header for name, rows in sheets.items() if (header := _header(rows[:TITLE_LINES], (label,)))}
+        if len(headers) > 1:
+            raise InputError(f"{path}: the sheets {listing(headers)} each have a column '{label}'. Hide all but one")
+        for name, (_, first) in headers.items():
+            return [(line, row) for line, row in sheets[name] if line >= -first]
+    raise _no_header(path, labels)
 
 
 def _check_labels(table: Table, label: str) -> None:

@@ -47,6 +47,11 @@ class Envelope:
         gap = max(1.5 * np.quantile(nearest, 0.98), LEAST_GAP)
         return cls(distinct, operating, precision, np.array([margin, distance, gap]))
 
+    def remoteness(self, features: np.ndarray) -> np.ndarray:
+        """(case,): the Mahalanobis distance, where one is the limit."""
+        centred = features - self.features.mean(axis=0)
+        return np.asarray(np.sqrt(((centred @ self.precision) * centred).sum(axis=1)) / self.limits[1])
+
     def responsible(self, inputs: Inputs, values: np.ndarray) -> np.ndarray:
         """(case, input): true for the inputs that put a case outside."""
         margin, distance, gap = self.limits

@@ -63,6 +63,13 @@ class Inputs:
     def corrected(self, values: np.ndarray) -> np.ndarray:
         return _corrected(values, self.names)
 
+    def at_inlet(self, values: np.ndarray, inlet: np.ndarray) -> np.ndarray:
+        """The same corrected speeds at another inlet Pt and Tt. An inlet condition that was learnt stays."""
+        moved, speed = values.copy(), self.names.index("rpm")
+        moved[:, -2:] = np.where(self.learnt[-2:], values[:, -2:], inlet)
+        moved[:, speed] *= factor("rpm", moved[:, -2:] / values[:, -2:])
+        return moved
+
     def rpm(self, values: np.ndarray) -> np.ndarray:
         return np.abs(values[:, self.names.index("rpm")])
 

@@ -11,7 +11,7 @@ import polars as pl
 
 from cnnfd.aero.machine import Machine
 from cnnfd.data.arrays import read_arrays, write_arrays
-from cnnfd.data.cases import EXIT_FLOW, Cases, cases_of
+from cnnfd.data.cases import EXIT_FLOW, Cases, InputName, cases_of
 from cnnfd.data.dataset import Dataset
 from cnnfd.data.table import read_table, table_of
 from cnnfd.errors import InputError, JobError
@@ -109,9 +109,9 @@ class Model:
         """
         return self.answer(self.read(cases), "fields" if fields else "planes")
 
-    def read(self, cases: CaseTable) -> Cases:
+    def read(self, cases: CaseTable, source: str = "the table") -> Cases:
         """The cases, with exactly the model's inputs in its order."""
-        table = read_table(Path(cases), "case") if isinstance(cases, str | Path) else table_of(cases, "case")
+        table = read_table(Path(cases), "case") if isinstance(cases, str | Path) else table_of(cases, "case", source)
         return self.frame.inputs.match(cases_of(table, self.machine), table.place())
 
     def answer(self, cases: Cases, detail: Detail, block: int = 1) -> Prediction:
@@ -127,6 +127,55 @@ class Model:
         given = [("overall", EXIT_FLOW)] if EXIT_FLOW in inputs.names else []  # an input is no prediction
         values = {key: value for key, value in predicted.values.items() if key not in given}
         return Prediction(self.machine, cases, self.frame.points(cases.values).annulus, values, margins, responsible)
+
+    def overall(self, values: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """Overall performance and its margins, for inputs (case, input) or, faster, (build, point, input)."""
+        block = values.shape[1] if values.ndim == 3 else 1
+        predicted = self.frame.ask(self.method, values.reshape(-1, values.shape[-1]), "overall", block)
+        results, margins = (
+            {name: array.reshape(values.shape[:-1]) for (_, name), array in part.items()}
+            for part in (predicted.values, self.calibration.margins(predicted))
+        )
+        return results, margins
+
+    def usual_margin(self, quantity: str) -> float:
+        return float(self._baseline_margins[quantity][0]) or 1e-12
+
+    @cached_property
+    def _baseline_margins(self) -> dict[str, np.ndarray]:
+        return self.overall(self.frame.inputs.baseline[None])[1]
+
+    def difference_share(self, values: np.ndarray, reference: np.ndarray) -> np.ndarray:
+        """(build, point): the margin of a change from `reference` (point, input), over that of the value itself.
+
+        Two cases that are alike err alike, so their difference is known better than either.
+        """
+        features = self.frame.inputs.scaled(values.reshape(-1, values.shape[-1]))
+        ratio = self.doubt.variance(features, self.frame.inputs.scaled(reference)) / self.doubt.variance(features)
+        return np.asarray(np.sqrt(ratio).reshape(values.shape[:-1]))
+
+    def error_correlation(self, values: np.ndarray) -> np.ndarray:
+        """(case, case)"""
+        features = self.frame.inputs.scaled(values)
+        covariance = self.doubt.covariance(features, features) + self.doubt.noise * np.eye(len(features))
+        return np.asarray(covariance / np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal())))
+
+    def remoteness(self, values: np.ndarray) -> np.ndarray:
+        """For inputs (..., input): how unlike the training cases their combination is. Above one it is flagged."""
+        features = self.frame.inputs.scaled(values.reshape(-1, values.shape[-1]))
+        return self.envelope.remoteness(features).reshape(values.shape[:-1])
+
+    @cached_property
+    def rows_of_inputs(self) -> list[str]:
+        """Each input's row or, if it has none, its own name."""
+        return [InputName.parse(name, self.machine).row or name for name in self.frame.inputs.names]
+
+    def case_table(self, labels: list[str], values: np.ndarray) -> pl.DataFrame:
+        """Cases for CFD. Inlet conditions are left out while they are the baseline's."""
+        inputs = self.frame.inputs
+        is_kept = (np.arange(len(inputs.names)) < len(inputs.names) - 2) | (values != inputs.baseline).any(axis=0)
+        columns = pl.DataFrame(values[:, is_kept], list(np.compress(is_kept, inputs.names)), orient="row")
+        return columns.select(pl.Series("case", labels), pl.all().round_sig_figs(7))
 
     def has_seen(self, dataset: Dataset) -> np.ndarray:
         """For each case, whether one with the same inputs went into the model, under whatever label."""

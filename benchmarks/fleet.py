@@ -1,0 +1,61 @@
+"""Fleets and fields at the paper's size. Usage: python benchmarks/fleet.py SCRATCH [BUILDS ...]"""
+
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import paper_size
+import polars as pl
+import torch
+from measure import CNNFD, measured
+from threadpoolctl import threadpool_limits
+
+import cnnfd
+from cnnfd.surrogate.unet.network import Network
+from cnnfd.surrogate.unet.recipe import RECIPES
+
+
+def time_fleet(scratch: Path, count: int) -> None:
+    low, high = np.array(list(paper_size.BUILD.values())).T
+    values = ((low + high) / 2 + (high - low) * np.random.default_rng(1).uniform(-0.4, 0.4, (count, len(low)))).round(5)
+    pl.DataFrame(values, list(paper_size.BUILD), orient="row").with_row_index("build").write_csv(scratch / "builds.csv")
+    rpm, throttle = np.meshgrid(np.linspace(8300, 10200, 5), np.linspace(-0.18, 0.03, 10), indexing="ij")
+    pl.DataFrame({"rpm": rpm.ravel(), "throttle": throttle.ravel()}).with_row_index("point").write_csv(
+        scratch / "points.csv"
+    )
+    tables = ("--builds", scratch / "builds.csv", "--points", scratch / "points.csv")
+    print(
+        f"{count} builds x 50 points:", measured(*CNNFD, "fleet", scratch / "model", *tables, "-o", scratch / "fleet")
+    )
+
+
+def time_fields(scratch: Path) -> None:
+    """With their intervals, beside the paper's network without any, both on one core."""
+    model = cnnfd.Model.load(scratch / "model")
+    cases = dict(zip(model.frame.inputs.names, model.seen[:40].T, strict=True))
+    network, features = Network(model.frame.problem, RECIPES["paper"]).eval(), torch.rand(2, 50)
+    torch.set_num_threads(1)
+    seconds = []
+    with threadpool_limits(1), torch.no_grad():
+        for ask, count in ((lambda: model.predict(cases, fields=True).fields, 40), (lambda: network(features), 2)):
+            ask()
+            start = time.perf_counter()
+            ask()
+            seconds.append((time.perf_counter() - start) / count)
+    print(
+        f"Fields, a case: modal {1e3 * seconds[0]:.1f} ms, network {1e3 * seconds[1]:.0f} ms, ratio {seconds[1] / seconds[0]:.0f}"
+    )
+
+
+def main(scratch: Path, counts: list[int]) -> None:
+    if not (scratch / "model/metrics.csv").exists():
+        paper_size.write(scratch / "data.h5")
+        print("Training:", measured(*CNNFD, "train", scratch / "data.h5", "-o", scratch / "model"))
+    for count in counts:
+        time_fleet(scratch, count)
+    time_fields(scratch)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), [int(count) for count in sys.argv[2:]] or [10_000, 100_000])

@@ -1,0 +1,206 @@
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from pydantic import PositiveInt
+from pydantic.dataclasses import dataclass
+
+from cnnfd.batch.work import Work
+from cnnfd.commands.job import SETTINGS, Job
+from cnnfd.commands.points import AtPoints, read_bounds
+from cnnfd.errors import InputError, did_you_mean, listing
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from cnnfd.data.parts import Parts
+    from cnnfd.data.sheets import Sheet
+    from cnnfd.files import OutputFolder
+    from cnnfd.studies.limits import Bounds
+    from cnnfd.studies.roster import Roster
+    from cnnfd.surrogate.model import Model
+
+CSV, PARQUET, VERDICTS, REPORT = "performance.csv", "performance.parquet", "verdicts.csv", "report.html"
+CASES_A_PART = 100_000
+REPORTED_CASES = 200_000  # the report's bands come from an even sample of about this many
+
+
+@dataclass(frozen=True, config=SETTINGS)
+class Fleet(AtPoints):
+    """Predict every build at every operating point and, given limits, pass each one off."""
+
+    _: KW_ONLY
+    builds: Path
+    """The builds: a measured table (CSV or .xlsx), or tolerances to draw them from (YAML)."""
+    limits: Path | None = None
+    """Limits to pass each build off against (YAML). The verdicts go to verdicts.csv."""
+    changes: bool = False
+    """Also give each result as a change from the baseline build at the same point."""
+    fill_baseline: bool = False
+    """Take the baseline's value for inputs that neither table gives."""
+    explain: str | None = None
+    """The build that the report follows down to its contours. Default: the worst."""
+    workers: PositiveInt | None = None
+    """Processes to use. Default: one a core."""
+
+
+class Results(NamedTuple):
+    performance: pl.LazyFrame  # it may be larger than memory
+    verdicts: pl.DataFrame | None
+    remarks: list[str]
+
+
+def check(settings: Fleet) -> tuple[Model, Sheet, Roster, OutputFolder]:
+    from cnnfd.data.sheets import read_builds
+    from cnnfd.surrogate.model import Model
+
+    model = Model.load(settings.model)
+    builds = read_builds(settings.builds, model.machine)
+    if settings.explain not in (None, *builds.labels):
+        raise InputError(
+            f"{settings.builds}: it has no build "
+            f"'{settings.explain}'.{did_you_mean(settings.explain or '', builds.labels[:10_000])}"
+        )
+    roster = settings.roster(model, builds, settings.fill_baseline)
+    if settings.limits:
+        from cnnfd.data.yaml_file import read_yaml
+        from cnnfd.studies.limits import LimitFile, require_points
+
+        require_points(read_yaml(settings.limits, LimitFile).limits, roster, str(settings.limits))
+    return model, builds, roster, settings.folder([CSV, PARQUET, REPORT, *[VERDICTS] * bool(settings.limits)])
+
+
+def plan(settings: Fleet) -> Work[Results]:
+    from cnnfd.data.parts import Parts, runs
+    from cnnfd.files import digest
+
+    model, builds, roster, folder = check(settings)
+    bounds = read_bounds(settings.limits, model, roster) if settings.limits else None
+    changes = settings.changes or bool(bounds and bounds.has_changes)
+    key = digest(
+        model.identity,
+        *vars(replace(roster, line=None)).values(),
+        roster.line and roster.line.along,
+        changes,
+        settings.limits and settings.limits.read_text(encoding="utf-8"),
+    )
+    parts, points = Parts(settings.output, "fleet", key), len(roster.points)
+    slices = runs(len(roster.builds), -(-8 * model.worthwhile_batch // points), max(CASES_A_PART // points, 1))
+    tasks = {
+        number: partial(
+            _part,
+            settings.model,
+            model.identity,
+            roster.with_builds(roster.builds[rows], roster.build_labels[rows]),
+            bounds,
+            changes,
+            parts,
+            number,
+        )
+        for number, rows in enumerate(slices)
+        if not parts.path(number, "performance").exists()
+    }
+    return Work(
+        tasks, partial(_gather, settings, model, builds, roster, bounds, folder, parts, len(slices)), settings.workers
+    )
+
+
+def _part(
+    folder: Path, identity: str, roster: Roster, bounds: Bounds | None, changes: bool, parts: Parts, number: int
+) -> None:
+    from threadpoolctl import threadpool_limits
+
+    from cnnfd.studies import fleet, pass_off
+    from cnnfd.surrogate.model import model_of
+
+    model = model_of(folder, identity)
+    with threadpool_limits(1, "blas"):  # processes share the cores better, and the last digit stays the same
+        result = fleet.answer(model, roster, changes)
+        if bounds:
+            draws = pass_off.error_draws(model, roster, bounds)
+            parts.write(number, "verdicts", pass_off.verdicts(model, roster, bounds, draws, result))
+        parts.write(number, "performance", fleet.table(model, roster, result))
+
+
+def _gather(
+    settings: Fleet,
+    model: Model,
+    builds: Sheet,
+    roster: Roster,
+    bounds: Bounds | None,
+    folder: OutputFolder,
+    parts: Parts,
+    count: int,
+) -> Results:
+    import polars as pl
+
+    from cnnfd.data.table import csv_writer, write_csv
+    from cnnfd.files import atomic, write_bytes
+    from cnnfd.report.fleet_page import fleet_page
+    from cnnfd.studies.fleet import main_effects
+    from cnnfd.studies.fleet_summary import FleetSummary
+    from cnnfd.studies.pass_off import explained
+
+    effects, verdicts, record = main_effects(model, roster), None, settings.record(model)
+    paths = [parts.path(number, "performance") for number in range(count)]
+    if missing := [path for path in paths if not path.exists()]:
+        raise FileNotFoundError(f"{missing[0]}: a part has gone, so nothing was gathered. Run the job again")
+    folder.claim(record)
+    if bounds:
+        found = pl.concat(parts.read(number, "verdicts") for number in range(count))
+        verdicts = explained(model, roster, bounds, effects, found).with_columns(
+            **{k: pl.Series(v) for k, v in builds.notes.items()}
+        )
+        write_csv(settings.output / VERDICTS, verdicts)
+    with atomic(settings.output / PARQUET) as temporary:
+        pl.scan_parquet(paths, glob=False).sink_parquet(temporary, compression="lz4")
+    points, sample, troubles = len(roster.points), [], []
+    stride = -(-len(roster.builds) * points // REPORTED_CASES)
+    with csv_writer(settings.output / CSV) as append:
+        for number in range(count):
+            append(table := parts.read(number, "performance"))
+            sample.append(table.filter(pl.int_range(pl.len()) // points % stride == 0))
+            amiss = table.filter(pl.col("extrapolating") | (pl.col("status") != "ok"))
+            troubles.append(
+                amiss.group_by("status", "extrapolating_inputs").agg(pl.len(), pl.col("build", "point").first())
+            )
+    remarks = _remarks(pl.concat(troubles), len(roster.builds) * points)
+    summary = FleetSummary(model, roster, bounds, effects, pl.concat(sample), verdicts, settings.explain)
+    write_bytes(settings.output / REPORT, fleet_page(summary, remarks, record).encode())
+    parts.remove()
+    return Results(pl.scan_parquet((settings.output / PARQUET).absolute(), glob=False), verdicts, remarks)
+
+
+def _remarks(troubles: pl.DataFrame, total: int) -> list[str]:
+    remarks = []
+    for (status,), group in troubles.sort("build", "point").group_by("status", maintain_order=True):
+        count = f"{group['len'].sum()} of {total} cases, such as {group['build'][0]} at {group['point'][0]}"
+        if status == "ok":
+            names = group["extrapolating_inputs"].str.split("; ").explode().unique(maintain_order=True)
+            remarks.append(
+                f"Extrapolating, so not to be trusted: {count}. Check the values and units of {listing(names)}."
+            )
+        else:
+            remarks.append(f"{str(status).capitalize()}: {count}.")
+    return remarks
+
+
+def show(settings: Fleet, results: Results) -> None:
+    import polars as pl
+
+    from cnnfd.commands import terminal
+
+    count = results.performance.select(pl.len()).collect().item()
+    terminal.say(f"Wrote {settings.output / CSV} and .parquet. Cases: {count}.")
+    if results.verdicts is not None:
+        counts = results.verdicts["verdict"].value_counts(sort=True).rows()
+        terminal.say(f"Wrote {settings.output / VERDICTS}. {', '.join(f'{v}: {n}' for v, n in counts).capitalize()}.")
+    terminal.say(f"Report: {settings.output / REPORT}")
+    for remark in results.remarks:
+        terminal.warn(remark)
+
+
+fleet = Job(Fleet, show, plan=plan, title="Predicting", check=check, launch=lambda _: "mpi")

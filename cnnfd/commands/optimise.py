@@ -1,0 +1,142 @@
+from __future__ import annotations
+
+from dataclasses import KW_ONLY
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from pydantic import NonNegativeInt
+from pydantic.dataclasses import dataclass
+
+from cnnfd.commands.job import SETTINGS, Job
+from cnnfd.commands.points import AtPoints
+from cnnfd.errors import InputError, JobError, did_you_mean, listing
+
+if TYPE_CHECKING:
+    import numpy as np
+    import polars as pl
+
+    from cnnfd.files import OutputFolder
+    from cnnfd.studies.optimisation import Goal
+    from cnnfd.studies.roster import Roster
+    from cnnfd.surrogate.model import Model
+
+CASES, PERFORMANCE = "cases.csv", "performance.csv"
+
+
+@dataclass(frozen=True, config=SETTINGS)
+class Optimise(AtPoints):
+    """Find the best values of chosen inputs, within bounds and limits, wary of the model's uncertainty.
+
+    The optimum goes to cases.csv, ready for CFD to confirm it.
+    """
+
+    _: KW_ONLY
+    goal: Path
+    """What to maximise, what to vary and what to keep to (YAML). Other inputs keep the baseline's values."""
+    seed: NonNegativeInt = 0
+    """Decides where the searches start."""
+
+
+class Optimum(NamedTuple):
+    cases: pl.DataFrame  # every input, at each point
+    performance: pl.DataFrame  # with the changes from the baseline build
+    quantity: str
+    varied: list[str]
+
+
+def check(settings: Optimise) -> tuple[Model, Goal, Roster, np.ndarray, np.ndarray, OutputFolder]:
+    """Also gives the varied inputs' indices, and their bounds (2, variable)."""
+    import numpy as np
+
+    from cnnfd.data.sheets import Sheet
+    from cnnfd.data.yaml_file import read_yaml
+    from cnnfd.studies.limits import require_points
+    from cnnfd.studies.optimisation import Goal
+    from cnnfd.surrogate.model import Model
+
+    model, goal = Model.load(settings.model), read_yaml(settings.goal, Goal)
+    inputs, bounds = model.frame.inputs, dict[int, tuple[float, float]]()
+    seen = inputs.at_inlet(model.seen, inputs.baseline[-2:])
+    for pattern, given in goal.vary.items():
+        # camber stands for camber.R1, camber.R1.2 and the rest.
+        matches = [name for name in inputs.features if f"{name.lower()}.".startswith(f"{pattern.lower()}.")]
+        if not matches:
+            raise InputError(
+                f"{settings.goal}: the model has not learnt an input "
+                f"'{pattern}'.{did_you_mean(pattern, inputs.features)}"
+            )
+        for index in map(inputs.names.index, matches):
+            known = seen[:, index].min(), seen[:, index].max()
+            bounds[index] = (max(given[0], known[0]), min(given[1], known[1])) if given else known
+            if bounds[index][0] >= bounds[index][1]:
+                raise InputError(
+                    f"{settings.goal}: {inputs.names[index]} was trained from {known[0]:g} to {known[1]:g}. Give "
+                    "bounds in that range"
+                )
+    names = {inputs.names[index].lower(): index for index in bounds}
+    columns = {name: inputs.baseline[[index]] for name, index in names.items()}
+    roster = settings.roster(
+        model, Sheet(str(settings.goal), ["baseline"], columns, {n: inputs.names[i] for n, i in names.items()})
+    )
+    require_points(goal.limits, roster, str(settings.goal), goal.at)
+    return (
+        model,
+        goal,
+        roster,
+        np.array(list(bounds)),
+        np.array(list(bounds.values())).T,
+        settings.folder([CASES, PERFORMANCE]),
+    )
+
+
+def run(settings: Optimise) -> Optimum:
+    import polars as pl
+
+    from cnnfd.data.table import write_csv
+    from cnnfd.studies import fleet
+    from cnnfd.studies.limits import Bounds
+    from cnnfd.studies.optimisation import Search
+
+    model, goal, whole, variables, (low, high), folder = check(settings)
+    cases, performance = [], []
+    for roster in [whole.with_points([row]) for row in range(len(whole.points))] if goal.each_point else [whole]:
+        own = goal.at_points(roster.point_labels) if goal.each_point else goal
+        best = Search(
+            model, roster, own, Bounds.of(own.limits, model, roster, str(settings.goal)), variables, low, high
+        ).best(settings.seed)
+        if best is None:
+            raise JobError(
+                f"{settings.goal}: no design was found that surely meets the limits at {listing(roster.point_labels)} "
+                "and stays within the training data. Ease the limits, widen the bounds, or lower 'caution'"
+            )
+        optimum = roster.with_builds(best[None], ["optimum"])
+        result = fleet.answer(model, optimum, changes=True)
+        performance.append(fleet.table(model, optimum, result))
+        cases.append(model.case_table([f"optimum-{label}" for label in roster.point_labels], result.inputs[0]))
+    found = Optimum(
+        pl.concat(cases), pl.concat(performance), goal.quantity, [model.frame.inputs.names[i] for i in variables]
+    )
+    folder.claim(settings.record(model))
+    write_csv(settings.output / CASES, found.cases)
+    write_csv(settings.output / PERFORMANCE, found.performance)
+    return found
+
+
+def show(settings: Optimise, optimum: Optimum) -> None:
+    from cnnfd.commands import terminal
+    from cnnfd.report.summary import figures, title
+
+    shown = optimum.cases.unique(optimum.varied, keep="first", maintain_order=True).head(6)
+    header = ["Input", *(shown["case"].str.strip_prefix("optimum-") if len(shown) > 1 else ["Optimum"])]
+    terminal.table(header, [[name, *(figures(value, 4) for value in shown[name])] for name in optimum.varied[:20]])
+    unit, factor = (", pt", 100) if optimum.quantity.endswith("efficiency") else ("", 1)
+    columns = [f"{optimum.quantity}_change{end}" for end in ("", "_low", "_high")]
+    lines = [
+        [point, *(figures(value and factor * value) for value in values)]
+        for point, *values in optimum.performance["point", *columns].head(10).rows()
+    ]
+    terminal.table(["Point", f"{title(optimum.quantity)} over the baseline's{unit}", "From", "To"], lines)
+    terminal.say(f"Wrote {settings.output / CASES} and {PERFORMANCE}. Confirm the optimum with CFD.")
+
+
+optimise = Job(Optimise, show, run=run, check=check)

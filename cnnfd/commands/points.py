@@ -1,0 +1,75 @@
+"""The settings that every study of builds at operating points shares."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic.dataclasses import dataclass
+
+from cnnfd.commands.job import SETTINGS
+
+if TYPE_CHECKING:
+    from cnnfd.data.sheets import Sheet
+    from cnnfd.files import OutputFolder
+    from cnnfd.studies.limits import Bounds
+    from cnnfd.studies.roster import Roster
+    from cnnfd.surrogate.model import Model
+
+
+@dataclass(frozen=True, config=SETTINGS)
+class OfModel:
+    model: Path
+    """The model's folder."""
+    _: KW_ONLY
+    output: Path
+    """The folder for the results."""
+    overwrite: bool = False
+    """Replace files that this job did not write."""
+
+    @property
+    def files(self) -> list[Path]:
+        return [
+            value for name, value in vars(self).items() if isinstance(value, Path) and name not in ("model", "output")
+        ]
+
+    def folder(self, names: list[str]) -> OutputFolder:
+        from cnnfd.files import OutputFolder, refuse_input_as_output
+
+        refuse_input_as_output(self.files, [self.output / name for name in names])
+        return OutputFolder(self.output, type(self).__name__.lower(), names, self.overwrite)
+
+    def record(self, model: Model) -> dict[str, Any]:
+        from cnnfd.files import provenance
+        from cnnfd.surrogate.model import MODEL_FILE
+
+        record = provenance(asdict(self), [self.model / MODEL_FILE, *self.files])
+        return record | {"seed": getattr(self, "seed", model.record["seed"]), "model": model.identity}
+
+
+@dataclass(frozen=True, config=SETTINGS)
+class AtPoints(OfModel):
+    _: KW_ONLY
+    points: Path | None = None
+    """The operating points: a table (CSV or .xlsx), or speed lines (YAML). Default: the baseline's."""
+    schedule: Path | None = None
+    """A vane schedule: a table of inputs against corrected speed."""
+    along: str | None = None
+    """The input that moves a point along its speed line. Default: the one that evidently does."""
+
+    def roster(self, model: Model, builds: Sheet, fill_baseline: bool = True) -> Roster:
+        from cnnfd.data.sheets import read_points, read_schedule
+        from cnnfd.studies.roster import Roster
+
+        points = read_points(self.points, model.machine) if self.points else None
+        schedule = read_schedule(self.schedule, model.machine) if self.schedule else None
+        return Roster.of(model, builds, points, schedule, self.along, fill_baseline)
+
+
+def read_bounds(path: Path, model: Model, roster: Roster) -> Bounds:
+    from cnnfd.data.yaml_file import read_yaml
+    from cnnfd.studies.limits import Bounds, LimitFile
+
+    given = read_yaml(path, LimitFile)
+    return Bounds.of(given.limits, model, roster, str(path), given.confidence)

@@ -1,0 +1,197 @@
+"""Every build at every point: overall performance, changes from the baseline build, and the margin to the limit."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from cnnfd.aero.performance import OVERALL
+from cnnfd.data.cases import EXIT_FLOW
+from cnnfd.data.sheets import TARGETS
+from cnnfd.studies.roster import NO_TARGET, Roster
+from cnnfd.studies.solving import SCAN, Status, solve
+from cnnfd.surrogate.model import Model
+
+CHANGE = "_change"
+FIGURES = 9
+CASES_AT_ONCE = 25_000
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Arrays are (build, point), and NaN where the status leaves no result."""
+
+    inputs: np.ndarray  # (build, point, input)
+    values: dict[str, np.ndarray]  # by quantity, and with CHANGE by its change from the baseline build
+    margins: dict[str, np.ndarray]
+    status: np.ndarray
+    responsible: np.ndarray  # (build, point, input)
+
+    @property
+    def extrapolating(self) -> np.ndarray:
+        return np.asarray(self.responsible.any(axis=-1))
+
+    def take(self, builds: slice) -> "Answer":
+        values, margins = (
+            {name: array[builds] for name, array in part.items()} for part in (self.values, self.margins)
+        )
+        return Answer(self.inputs[builds], values, margins, self.status[builds], self.responsible[builds])
+
+
+def builds_at_once(roster: Roster) -> int:
+    cases = len(roster.points) + len(SCAN) * int((roster.targets != NO_TARGET).sum())
+    return max(CASES_AT_ONCE // cases, 1)
+
+
+def answer(model: Model, roster: Roster, changes: bool = False) -> Answer:
+    size = builds_at_once(roster)
+    parts = [
+        _answer(model, roster.with_builds(roster.builds[start : start + size]), changes)
+        for start in range(0, len(roster.builds), size)
+    ]
+    if len(parts) == 1:
+        return parts[0]
+    inputs, status, responsible = (
+        np.concatenate([getattr(p, key) for p in parts]) for key in ("inputs", "status", "responsible")
+    )
+    values = {name: np.concatenate([p.values[name] for p in parts]) for name in parts[0].values}
+    margins = {name: np.concatenate([p.margins[name] for p in parts]) for name in values}
+    return Answer(inputs, values, margins, status, responsible)
+
+
+def _answer(model: Model, roster: Roster, changes: bool) -> Answer:
+    """The baseline build goes first, and is dropped at the end."""
+    inputs, line = model.frame.inputs, roster.line
+    shares = np.vstack([roster.reference, roster.builds])
+    is_incomplete = np.isnan(shares).any(axis=1)
+    roster = roster.with_builds(np.where(np.isnan(shares), roster.reference, shares))
+    cases = roster.builds[:, None] + roster.points
+    status = np.full(cases.shape[:2], Status.OK)
+    sought = np.flatnonzero(roster.targets != NO_TARGET)
+    if line and len(sought):
+        solved = solve(model, roster.with_points(sought))
+        cases[:, sought, line.along], status[:, sought] = solved.position, solved.status
+    values, margins = model.overall(cases)
+    if line and len(sought):
+        _hold_targets(model, roster.targets[sought], solved.slopes, margins, sought)
+    flat = cases.reshape(-1, cases.shape[-1])
+    responsible = model.envelope.responsible(inputs, flat).reshape(cases.shape)
+    if line:
+        beyond = line.beyond(inputs.rpm(inputs.corrected(flat)).reshape(status.shape), cases[..., line.along])
+        ends = np.select(beyond, [Status.BEYOND_THE_CHOKE_END, Status.BEYOND_THE_LIMIT_LINE], Status.OK)
+        status = np.where(status == Status.OK, ends, status)
+        responsible[..., line.along] |= ends != Status.OK
+    status[is_incomplete] = Status.INCOMPLETE_BUILD
+    is_void = status >= Status.NO_ROOT
+    responsible[is_void] = False
+    values, margins = ({name: np.where(is_void, np.nan, a) for name, a in part.items()} for part in (values, margins))
+    if changes:
+        share = model.difference_share(cases, cases[0])
+        values |= {name + CHANGE: values[name] - values[name][0] for name in OVERALL}
+        margins |= {name + CHANGE: margins[name] * share for name in OVERALL}
+        responsible |= responsible[0] & ~is_void[..., None]
+    return Answer(cases, values, margins, status, responsible).take(slice(1, None))
+
+
+def _hold_targets(
+    model: Model, targets: np.ndarray, slopes: dict[str, np.ndarray], margins: dict[str, np.ndarray], sought: np.ndarray
+) -> None:
+    """An error in the target quantity moves the point along its speed line, and so moves every other one."""
+    held = np.choose(targets, [margins[name][:, sought] for name in TARGETS])
+    columns = np.array([OVERALL.index(name) for name in TARGETS])[targets]
+    for name, correlation in zip(OVERALL, model.calibration.correlation, strict=True):
+        own, moved = margins[name][:, sought], np.nan_to_num(slopes[name], posinf=0, neginf=0) * held
+        margins[name][:, sought] = np.sqrt((own**2 + moved**2 - 2 * correlation[columns] * own * moved).clip(0))
+
+
+def limit_margin(model: Model, roster: Roster, result: Answer) -> np.ndarray:
+    """(build, point): pressure ratio over corrected flow at the limit line, over the point's, less one."""
+    line, inputs = roster.line, model.frame.inputs
+    assert line
+    points, builds = roster.points.copy(), np.where(np.isnan(roster.builds), roster.reference, roster.builds)
+    points[:, line.along] = line.at(inputs.rpm(inputs.corrected(roster.reference + roster.points)))[1]
+    builds[:, line.along] = 0
+    distinct, which = np.unique(points, axis=0, return_inverse=True)
+    limit, own = model.overall(builds[:, None] + distinct)[0], result.values
+    steepness = limit["pressure_ratio"] / limit["corrected_mass_flow"]
+    return np.asarray(steepness[:, which.ravel()] * own["corrected_mass_flow"] / own["pressure_ratio"] - 1)
+
+
+def table(model: Model, roster: Roster, result: Answer) -> pl.DataFrame:
+    names, (builds, points) = model.frame.inputs.names, result.status.shape
+    numbers = {}
+    for name, value in result.values.items():
+        if name.removesuffix(CHANGE) != EXIT_FLOW or EXIT_FLOW not in names:  # an input is no prediction
+            numbers |= {
+                name: value,
+                f"{name}_low": value - result.margins[name],
+                f"{name}_high": value + result.margins[name],
+            }
+    numbers["rpm"] = result.inputs[..., names.index("rpm")]
+    if roster.line:
+        position = np.where(result.status >= Status.NO_ROOT, np.nan, result.inputs[..., roster.line.along])
+        numbers |= {names[roster.line.along]: position, "limit_margin": limit_margin(model, roster, result)}
+    labels = {
+        "build": pl.Series(roster.build_labels).gather(np.arange(builds).repeat(points)),
+        "point": pl.Series(roster.point_labels).gather(np.tile(np.arange(points), builds)),
+    }
+    remarks = {
+        "extrapolating": result.extrapolating.ravel(),
+        "extrapolating_inputs": named(result.responsible.reshape(-1, len(names)), names),
+        "status": pl.Series([status.text for status in Status]).gather(result.status.ravel()),
+    }
+    rounded = pl.DataFrame({name: _rounded(array.ravel()) for name, array in numbers.items()}, nan_to_null=True)
+    return pl.DataFrame(labels).hstack(rounded).hstack(pl.DataFrame(remarks))
+
+
+def named(marked: np.ndarray, names: list[str]) -> pl.Series:
+    """For each row of (case, input), the names that it marks."""
+    rows = np.flatnonzero(marked.any(axis=1))
+    packed = np.ascontiguousarray(np.packbits(marked[rows], axis=1))
+    _, first, which = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True)
+    index = np.zeros(len(marked), int)
+    index[rows] = which + 1
+    texts = ["; ".join(np.compress(marked[row], names)) for row in rows[first]]
+    return pl.Series([None, *texts], dtype=pl.String).gather(index)
+
+
+def _rounded(values: np.ndarray) -> np.ndarray:
+    """To about FIGURES significant figures of the column's usual size, which halves the length of a CSV."""
+    size = np.abs(values[np.isfinite(values)])
+    return values.round(FIGURES - 1 - int(np.log10(size.min() or 1e-3).clip(-3))) if len(size) else values
+
+
+def main_effects(model: Model, roster: Roster, knots: int = 7) -> "Effects":
+    """What each input does alone, from the baseline build, over the values that the builds have."""
+    complete = roster.builds[~np.isnan(roster.builds).any(axis=1)]
+    varied = np.flatnonzero((complete != roster.reference).any(axis=0))
+    levels = np.quantile(complete[:, varied], np.linspace(0, 1, knots), axis=0) if len(varied) else np.zeros((knots, 0))
+    levels = np.sort(np.vstack([levels, roster.reference[varied]]), axis=0).T  # (input, knot)
+    probes = np.tile(roster.reference, (len(varied) * (knots + 1) + 1, 1))
+    probes[np.arange(1, len(probes)), varied.repeat(knots + 1)] = levels.ravel()
+    values = answer(model, replace(roster, builds=probes)).values
+    curves = {
+        name: np.nan_to_num(a[1:] - a[0]).reshape(*levels.shape, len(roster.points)) for name, a in values.items()
+    }
+    return Effects(varied, levels, curves)
+
+
+@dataclass(frozen=True)
+class Effects:
+    varied: np.ndarray  # the inputs
+    levels: np.ndarray  # (input, knot)
+    curves: dict[str, np.ndarray]  # (input, knot, point)
+
+    def of(self, builds: np.ndarray, quantity: str, point: int) -> np.ndarray:
+        """(build, input): each input's part in the builds' change from the baseline."""
+        effects = np.zeros(builds.shape)
+        for index, levels, curve in zip(self.varied, self.levels, self.curves[quantity], strict=True):
+            effects[:, index] = np.interp(builds[:, index], levels, curve[:, point])
+        return effects
+
+
+def by_row(model: Model, effects: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """Sums (build, input) over each row's inputs. An input of no row stands for itself."""
+    owners = model.rows_of_inputs
+    rows = sorted(set(owners), key=[*model.machine.row_names, *owners].index)
+    return rows, effects @ np.equal.outer(owners, rows)

@@ -1,0 +1,108 @@
+"""What a fleet's report shows: its scatter, the rows behind that, and one build in detail."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from cnnfd.data.cases import Cases
+from cnnfd.studies.fleet import Effects, answer, by_row
+from cnnfd.studies.limits import Bounds
+from cnnfd.studies.pass_off import NO_VERDICT
+from cnnfd.studies.roster import Roster
+from cnnfd.studies.solving import Status
+from cnnfd.surrogate.model import Model
+from cnnfd.surrogate.prediction import Prediction
+
+BAND = (0.05, 0.95)
+MAP = ("corrected_mass_flow", "pressure_ratio", "polytropic_efficiency")
+
+
+class Detail(NamedTuple):
+    build: str
+    point: str
+    prediction: Prediction  # of the baseline build, then of this one
+
+
+@dataclass(frozen=True)
+class FleetSummary:
+    model: Model
+    roster: Roster
+    bounds: Bounds | None
+    effects: Effects
+    sample: pl.DataFrame  # of the performance table
+    verdicts: pl.DataFrame | None
+    explain: str | None
+
+    @cached_property
+    def trusted(self) -> pl.DataFrame:
+        return self.sample.filter(~pl.col("extrapolating"), status="ok")
+
+    @cached_property
+    def points(self) -> pl.DataFrame:
+        """For each point: its corrected speed, the baseline build's results, and the band of the trusted builds'."""
+        inputs, roster = self.model.frame.inputs, self.roster
+        baseline = answer(self.model, roster.with_builds(roster.reference[None]))
+        speed = inputs.rpm(inputs.corrected(baseline.inputs[0]))
+        table = pl.DataFrame(
+            {"point": roster.point_labels, "speed": speed, "outside": baseline.extrapolating[0]}
+            | {name: baseline.values[name][0] for name in MAP}
+        )
+        ends = [
+            pl.col(name).quantile(q, "linear").alias(f"{name}_{end}")
+            for name in MAP
+            for q, end in zip(BAND, ("low", "high"), strict=True)
+        ]
+        return table.join(
+            self.trusted.group_by("point").agg(ends), on="point", how="left", maintain_order="left"
+        ).fill_null(np.nan)
+
+    @cached_property
+    def limit_line(self) -> dict[str, np.ndarray] | None:
+        """The baseline build's, at the points' speeds."""
+        line, roster = self.roster.line, self.roster
+        if line is None:
+            return None
+        speeds, first = np.unique(self.points["speed"].to_numpy().round(), return_index=True)
+        cases = roster.reference + roster.points[first]
+        cases[:, line.along] = line.at(speeds)[1]
+        return self.model.overall(cases)[0]
+
+    @cached_property
+    def focus(self) -> int:
+        """The point that the tornado chart and the detail are for: the first with a limit, or the most efficient."""
+        if self.bounds:
+            return self.bounds.each[0].point
+        efficiency = self.points["polytropic_efficiency"].to_numpy() - self.points["outside"].to_numpy()
+        return int(np.nan_to_num(efficiency, nan=-9).argmax())
+
+    def tornado(self, quantity: str) -> tuple[list[str], np.ndarray]:
+        """The rows that vary, and (2, row): the band of each one's part in the change from the baseline build."""
+        trusted = set(self.trusted.filter(point=self.roster.point_labels[self.focus])["build"])
+        builds = self.roster.builds[[label in trusted for label in self.roster.build_labels]]
+        rows, parts = by_row(self.model, self.effects.of(builds, quantity, self.focus))
+        varies = parts.any(axis=0)
+        return list(np.compress(varies, rows)), np.quantile(
+            parts[:, varies], BAND, axis=0
+        ) if varies.any() else np.zeros((2, 0))
+
+    @cached_property
+    def detail(self) -> Detail | None:
+        roster, point = self.roster.with_points([self.focus]), self.roster.point_labels[self.focus]
+        ranked = self.trusted.filter(point=point).sort("polytropic_efficiency")["build"]
+        if self.verdicts is not None:
+            ranked = self.verdicts.filter(pl.col("verdict") != NO_VERDICT).sort("probability", "room_over_margin")[
+                "build"
+            ]
+        if (build := self.explain or next(iter(ranked), None)) is None:
+            return None
+        result = answer(
+            self.model,
+            roster.with_builds(np.stack([roster.reference, roster.builds[roster.build_labels.index(build)]])),
+        )
+        if (result.status >= Status.NO_ROOT).any():
+            return None
+        cases = Cases(["baseline", build], self.model.frame.inputs.names, result.inputs[:, 0], [""] * 2, [""] * 2)
+        return Detail(build, point, self.model.answer(cases, "fields"))

@@ -1,0 +1,111 @@
+"""Each build's chance of meeting all its limits at once, the verdict, and what is to blame."""
+
+import numpy as np
+import polars as pl
+from scipy.special import stdtrit
+
+from cnnfd.aero.performance import OVERALL
+from cnnfd.studies.fleet import CHANGE, Answer, Effects, answer, by_row, named
+from cnnfd.studies.limits import Bounds
+from cnnfd.studies.roster import Roster
+from cnnfd.studies.solving import Status
+from cnnfd.surrogate.calibration import COVERAGE
+from cnnfd.surrogate.model import Model
+
+PASS, FAIL, CLOSE, NO_VERDICT = "pass", "fail", "too close to call", "no verdict"
+DRAWS = 8192
+TAILS = 5  # Student's degrees of freedom: held-out errors have heavier tails than a normal's
+BLAMED, LEAST_BLAME = 3, 0.1  # the most names given, and the least share of the harm that earns one
+
+
+def error_draws(model: Model, roster: Roster, bounds: Bounds) -> np.ndarray:
+    """(bound, draw): the surrogate's errors in half-widths, towards each bound.
+
+    Quantities are correlated as their held-out errors were, and points as the model's kernel says.
+    """
+    baseline = answer(model, roster.with_builds(roster.reference[None])).inputs[0]
+    quantity, point = [OVERALL.index(b.quantity) for b in bounds.each], [b.point for b in bounds.each]
+    is_change = [b.name.endswith(CHANGE) for b in bounds.each]
+    correlation = model.calibration.correlation[np.ix_(quantity, quantity)] * np.equal.outer(is_change, is_change)
+    energies, vectors = np.linalg.eigh(correlation * model.error_correlation(baseline)[np.ix_(point, point)])
+    random = np.random.default_rng(0)
+    normal = (vectors * np.sqrt(energies.clip(0))) @ vectors.T @ random.standard_normal((len(point), DRAWS // 2))
+    draws = normal / np.sqrt(random.chisquare(TAILS, DRAWS // 2) / TAILS) / stdtrit(TAILS, (1 + COVERAGE) / 2)
+    return np.hstack([draws, -draws]) * np.array([bound.side for bound in bounds.each])[:, None]
+
+
+def probability(bounds: Bounds, draws: np.ndarray, result: Answer) -> np.ndarray:
+    """(build,): NaN for a build that extrapolates, or has no result, at a point with a limit."""
+    room, margins = bounds.room(result)
+    is_judged = np.isfinite(room + margins).all(axis=1) & ~result.extrapolating[:, bounds.points].any(axis=1)
+    slack = room / np.maximum(margins, 1e-12)
+    reach = np.abs(draws).max(axis=1)
+    is_open = is_judged & (slack > -reach).all(axis=1)
+    chance = np.where(is_judged, is_open, np.nan)
+    doubtful = np.flatnonzero(is_open & (slack < reach).any(axis=1))
+    for rows in np.array_split(doubtful, len(doubtful) // 1000 + 1):
+        within = np.ones((len(rows), draws.shape[1]), bool)
+        for own, errors, furthest in zip(slack[rows].T, draws, reach, strict=True):
+            near = np.flatnonzero(own < furthest)
+            within[near] &= errors <= own[near, None]
+        chance[rows] = within.mean(axis=1)
+    return chance
+
+
+def verdicts(model: Model, roster: Roster, bounds: Bounds, draws: np.ndarray, result: Answer) -> pl.DataFrame:
+    """With the limit that each build meets worst, by its number in `bounds`."""
+    chance, (room, margins) = probability(bounds, draws, result), bounds.room(result)
+    slack = np.nan_to_num(room / np.maximum(margins, 1e-12), nan=np.inf)
+    worst = slack.argmin(axis=1)
+    conditions = [np.isnan(chance), chance >= bounds.confidence, chance <= 1 - bounds.confidence]
+    names, status = model.frame.inputs.names, result.status[:, bounds.points].max(axis=1)
+    causes = pl.DataFrame(
+        {
+            "blank": named(np.isnan(roster.builds), names),
+            "status": pl.Series([None, *(one.text for one in list(Status)[1:])]).gather(status),
+            "outside": named(result.responsible[:, bounds.points].any(axis=1), names),
+        }
+    )
+    reason = pl.coalesce(
+        "not measured: " + pl.col("blank"),
+        "status",
+        "extrapolating: " + pl.col("outside"),
+        pl.lit("the baseline build has no result"),
+    )
+    return pl.DataFrame(
+        {
+            "build": roster.build_labels,
+            "verdict": np.select(conditions, [NO_VERDICT, PASS, FAIL], CLOSE),
+            "probability": chance.round(4),
+            "bound": worst,
+            "room": np.where(np.isnan(chance), np.nan, room[np.arange(len(room)), worst]),
+            "room_over_margin": np.where(np.isnan(chance), np.nan, slack.min(axis=1).round(2)),
+            "reason": causes.select(reason).to_series(),
+        },
+        nan_to_null=True,
+    ).with_columns(pl.when(verdict=NO_VERDICT).then("reason").alias("reason"))
+
+
+def explained(model: Model, roster: Roster, bounds: Bounds, effects: Effects, found: pl.DataFrame) -> pl.DataFrame:
+    """Puts each build's worst limit in words and, unless it passed, the rows and inputs that pushed it there."""
+    worst, is_wanting = found["bound"].to_numpy(), found["verdict"].is_in([FAIL, CLOSE]).to_numpy()
+    texts = [
+        f"{bound.name} {'>=' if bound.side > 0 else '<='} {bound.value:.6g} at {roster.point_labels[bound.point]}"
+        for bound in bounds.each
+    ]
+    blame: dict[str, list[str | None]] = {key: [None] * len(found) for key in ("rows_to_blame", "inputs_to_blame")}
+    for number in np.unique(worst[is_wanting]):
+        bound, builds = bounds.each[number], np.flatnonzero(is_wanting & (worst == number))
+        harm = -bound.side * effects.of(roster.builds[builds], bound.quantity, bound.point)
+        for column, (names, amounts) in zip(
+            blame.values(), (by_row(model, harm), (model.frame.inputs.names, harm)), strict=True
+        ):
+            shares = amounts.clip(0) / np.maximum(amounts.clip(0).sum(axis=1, keepdims=True), 1e-300)
+            for build, own, order in zip(
+                builds, shares.tolist(), np.argsort(-shares)[:, :BLAMED].tolist(), strict=True
+            ):
+                leading = [index for index in order if own[index] >= min(LEAST_BLAME, own[order[0]]) > 0]
+                column[build] = "; ".join(f"{names[index]} ({own[index]:.0%})" for index in leading) or None
+    limit = pl.when(pl.col("verdict") != NO_VERDICT).then(pl.Series(texts).gather(worst)).alias("worst_limit")
+    columns = (pl.Series(key, values, pl.String) for key, values in blame.items())
+    return found.select("build", "verdict", "probability", limit, "room", "room_over_margin", *columns, "reason")

@@ -1,0 +1,152 @@
+"""Builds x points, never written out: a case's inputs are its build's share plus its point's."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cnnfd.data.cases import INLET, RESULTS
+from cnnfd.data.sheets import OFFSET, TARGETS, Sheet
+from cnnfd.errors import InputError, did_you_mean, listing
+from cnnfd.studies.limit_line import LimitLine
+from cnnfd.surrogate.inputs import Inputs
+from cnnfd.surrogate.model import Model
+
+NO_TARGET = -1
+BASELINE = "baseline"
+
+
+@dataclass(frozen=True)
+class Roster:
+    """Shares are (build or point, input), in the model's order."""
+
+    build_labels: list[str]
+    builds: np.ndarray  # NaN where a build was not measured
+    reference: np.ndarray  # the baseline build's share
+    point_labels: list[str]
+    points: np.ndarray
+    targets: np.ndarray  # (point,): which of TARGETS a point is solved for
+    target_values: np.ndarray
+    line: LimitLine | None
+
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        builds: Sheet,
+        points: Sheet | None,
+        schedule: Sheet | None = None,
+        along: str | None = None,
+        fill_baseline: bool = False,
+    ) -> "Roster":
+        """Without `points`, the one point is the baseline's."""
+        inputs, line = model.frame.inputs, LimitLine.of(model, along)
+        points = points or Sheet("", [BASELINE], {})
+        targets, target_values = _targets(points, line, inputs)
+        solved = line.along if line and (targets != NO_TARGET).any() else None
+        sheets = [sheet for sheet in (builds, points, schedule) if sheet]
+        owners = _owners(inputs, sheets, points)
+        if solved is not None and owners.setdefault(inputs.names[solved], points) is not points:
+            raise InputError(f"{owners[inputs.names[solved]].source}: {inputs.names[solved]} is solved for. Remove it")
+        if not fill_baseline and (missing := [name for name in inputs.features if name not in (*owners, *INLET)]):
+            raise InputError(
+                f"{builds.source}: neither the builds nor the points give {listing(missing)}. "
+                "Add a column, or pass --fill-baseline to take the baseline's value"
+            )
+        own = np.array([owners.get(name) is builds for name in inputs.names])
+        build_shares, point_shares = shares_of(builds, inputs), shares_of(points, inputs)
+        point_shares += inputs.baseline * [name not in owners for name in inputs.names]
+        if solved is not None:
+            point_shares[targets != NO_TARGET, solved] = 0
+        _check_points(points, point_shares, own, inputs)
+        if schedule:
+            point_shares += _scheduled(schedule, points, point_shares + own * inputs.baseline, own, inputs)
+        labels = [label.lower() for label in builds.labels]
+        reference = build_shares[labels.index(BASELINE)] if BASELINE in labels else own * inputs.baseline
+        if np.isnan(reference).any():
+            raise InputError(f"{builds.source}: the baseline build has a blank. Give all of its values")
+        return cls(builds.labels, build_shares, reference, points.labels, point_shares, targets, target_values, line)
+
+    def with_builds(self, shares: np.ndarray, labels: list[str] | None = None) -> "Roster":
+        return replace(self, builds=shares, build_labels=labels or [""] * len(shares))
+
+    def with_points(self, rows: list[int] | np.ndarray) -> "Roster":
+        taken = {name: getattr(self, name)[rows] for name in ("points", "targets", "target_values")}
+        return replace(self, point_labels=[self.point_labels[row] for row in rows], **taken)
+
+
+def _owners(inputs: Inputs, sheets: list[Sheet], points: Sheet) -> dict[str, Sheet]:
+    """The one sheet that gives each input's value. Any may add an offset."""
+    known, ignored = {name.lower(): name for name in inputs.names}, {name.lower() for name in inputs.ignored}
+    owners: dict[str, Sheet] = {}
+    for sheet in sheets:
+        for column, spelt in sheet.spelling.items():
+            name = column.removeprefix(OFFSET)
+            if name in ignored or (sheet is points and column in TARGETS):
+                continue
+            if name not in known:
+                cure = "It is a result" if name in RESULTS else "Correct the name"
+                raise InputError(
+                    f"{sheet.source}: the model has no input '{spelt}'. {cure}; to carry a column along, "
+                    f"name it note.NAME.{did_you_mean(name, inputs.names)}"
+                )
+            if column == name and (other := owners.setdefault(known[name], sheet)) is not sheet:
+                raise InputError(
+                    f"{sheet.source}: {known[name]} is also given in {other.source.partition(', line')[0]}. "
+                    f"Remove one, or if one is to be added to the other, name it {OFFSET}{known[name]}"
+                )
+    return owners
+
+
+def shares_of(sheet: Sheet, inputs: Inputs) -> np.ndarray:
+    shares = np.zeros((len(sheet.labels), len(inputs.names)))
+    for index, name in enumerate(inputs.names):
+        for column in (name.lower(), OFFSET + name.lower()):
+            shares[:, index] += sheet.columns.get(column, 0)
+    return shares
+
+
+def _targets(points: Sheet, line: LimitLine | None, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+    blank = np.full(len(points.labels), np.nan)
+    wanted = np.stack([points.columns.get(name, blank) for name in TARGETS])
+    is_given = np.isfinite(wanted)
+    if not is_given.any():
+        return np.full(len(blank), NO_TARGET), blank
+    if line is None:
+        raise InputError(
+            f"{points.source}: a target is met by moving along the speed line, and it is not clear which input "
+            "does that. Name it with --along, or train with --exit-flow"
+        )
+    along = inputs.names[line.along]
+    counts = is_given.sum(axis=0) + np.isfinite(points.columns.get(along.lower(), blank))
+    for row in np.flatnonzero(counts != 1):
+        raise InputError(
+            f"{points.source}: point '{points.labels[row]}' has {counts[row]} of {listing((along, *TARGETS))}. "
+            "Give it exactly one"
+        )
+    return np.where(is_given.any(axis=0), is_given.argmax(axis=0), NO_TARGET), np.nansum(wanted, axis=0)
+
+
+def _check_points(points: Sheet, shares: np.ndarray, own: np.ndarray, inputs: Inputs) -> None:
+    for row, index in np.argwhere(np.isnan(shares)):
+        raise InputError(
+            f"{points.source}: point '{points.labels[row]}' has a blank for {inputs.names[index]}. "
+            "Give its value; a blank is never read as zero"
+        )
+    for name in ("rpm", *INLET):
+        index = inputs.names.index(name)
+        for row in np.flatnonzero((shares[:, index] == 0 if name == "rpm" else shares[:, index] <= 0) & ~own[index]):
+            raise InputError(f"{points.source}: point '{points.labels[row]}' cannot have {name} {shares[row, index]:g}")
+
+
+def _scheduled(schedule: Sheet, points: Sheet, values: np.ndarray, own: np.ndarray, inputs: Inputs) -> np.ndarray:
+    if own[inputs.names.index("rpm")] or own[-2:].any():
+        raise InputError(f"{schedule.source}: it follows the points' corrected speed. Move speed and inlet to them")
+    speed, known = inputs.rpm(inputs.corrected(values)), schedule.columns["rpm"]
+    tolerance = 1 + inputs.tolerances[inputs.names.index("rpm")]
+    for row in np.flatnonzero((speed * tolerance < known[0]) | (speed > known[-1] * tolerance)):
+        raise InputError(
+            f"{schedule.source}: it runs from {known[0]:g} to {known[-1]:g} rpm, and point '{points.labels[row]}' "
+            f"has a corrected speed of {speed[row]:.6g}. Extend the schedule"
+        )
+    columns = {name: np.interp(speed, known, settings) for name, settings in schedule.columns.items() if name != "rpm"}
+    return shares_of(Sheet("", points.labels, columns), inputs)

@@ -1,0 +1,45 @@
+"""Drawing cases from where a model was trained, keeping together the inputs that its data cannot tell apart."""
+
+import warnings
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+from scipy.stats import qmc
+
+from cnnfd.surrogate.model import Model
+
+LEAST_VARIANCE = 0.005  # of a combination of inputs, each of unit variance, that the data still resolves
+LEAST_LINK = 0.02
+
+
+def input_groups(model: Model) -> list[np.ndarray]:
+    """The varied inputs, singly or, if some combination of them hardly varied in training, together."""
+    features = model.envelope.features
+    standard = (features - features.mean(axis=0)) / features.std(axis=0)
+    energies, vectors = np.linalg.eigh(standard.T @ standard / len(standard))
+    unseen = vectors[:, energies < LEAST_VARIANCE]
+    count, group = connected_components(np.abs(unseen @ unseen.T) > LEAST_LINK, directed=False)
+    learnt = np.flatnonzero(model.frame.inputs.learnt)
+    return [learnt[group == number] for number in range(count)]
+
+
+def uniform(count: int, dimensions: int, seed: int) -> np.ndarray:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The balance properties")
+        return np.asarray(qmc.Sobol(dimensions, rng=np.random.default_rng(seed)).random(count))
+
+
+def drawn(model: Model, groups: list[np.ndarray], unit: np.ndarray, base: np.ndarray) -> np.ndarray:
+    """(case, input), from (case, group) in the unit cube. A single input fills its range evenly.
+
+    A group takes a training case's values, since between them it may never have been.
+    """
+    values = np.tile(base, (len(unit), 1))
+    seen = model.frame.inputs.at_inlet(model.seen, base[-2:])
+    for group, share in zip(groups, unit.T, strict=True):
+        if len(group) == 1:
+            values[:, group] = seen[:, group].min() + share[:, None] * np.ptp(seen[:, group])
+        else:
+            known = np.unique(seen[:, group], axis=0)
+            values[:, group] = known[(share * len(known)).astype(int)]
+    return values
