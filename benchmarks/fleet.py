@@ -44,7 +44,8 @@ def time_fields(scratch: Path) -> None:
             ask()
             seconds.append((time.perf_counter() - start) / count)
     print(
-        f"Fields, a case: modal {1e3 * seconds[0]:.1f} ms, network {1e3 * seconds[1]:.0f} ms, ratio {seconds[1] / seconds[0]:.0f}"
+        f"Fields, a case: modal {1e3 * seconds[0]:.1f} ms, network {1e3 * seconds[1]:.0f} ms, ratio "
+        f"{seconds[1] / seconds[0]:.0f}"
     )
 
 

@@ -26,7 +26,7 @@ def measured(*words: object, **options) -> Cost:
         while process.poll() is None:
             with contextlib.suppress(psutil.NoSuchProcess):
                 peak = max(peak, sum(one.memory_info().rss for one in (parent, *parent.children(recursive=True))))
-            time.sleep(0.05)
+            time.sleep(0.02)
     if process.returncode:
         sys.exit(f"failed: {words}")
     return Cost(time.perf_counter() - start, peak / 1e6)

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from cnnfd.commands.evaluate import evaluate
     from cnnfd.commands.finetune import finetune
     from cnnfd.commands.fleet import fleet
+    from cnnfd.commands.inspect import inspect
     from cnnfd.commands.logs import logs
     from cnnfd.commands.merge import merge
     from cnnfd.commands.optimise import optimise
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from cnnfd.surrogate.model import Model
 
 JOBS = (
-    *("demo", "sample", "simulate", "preprocess", "merge", "train", "finetune", "evaluate", "predict"),
+    *("demo", "inspect", "sample", "simulate", "preprocess", "merge", "train", "finetune", "evaluate", "predict"),
     *("fleet", "sensitivity", "tolerance", "optimise", "suggest"),
     *("run", "status", "logs", "cancel"),
 )

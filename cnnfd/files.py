@@ -75,6 +75,8 @@ def file_name(label: str) -> str:
 
 def stamp(path: Path) -> dict[str, Any]:
     """Identifies a file without reading it."""
+    if path.is_dir():
+        return {"path": str(path), "files": digest([stamp(file) for file in sorted(path.iterdir()) if file.is_file()])}
     if not path.is_file():
         return {"path": str(path)}
     status = path.stat()

@@ -24,10 +24,9 @@ def main(archive: Path) -> None:
         dataset = cnnfd.preprocess(
             archive / "cases.csv", machine=archive / "machine.yaml", output=Path(scratch) / "data.h5"
         )
-        fields = dataset.fields()
+        flows = list(dataset.flows())
     tested = list(range(TEST_EVERY, len(dataset), TEST_EVERY))
     cases = replace(dataset.cases, splits=["test" * (row in tested) for row in range(len(dataset))])
-    flows = ({"fields": f, "edges": e} for f, e in zip(fields, dataset.annulus.edges, strict=True))
     record = {key: dataset.record[key] for key in ("format_version", "cnnfd_version", "image_digest", "set_aside")}
     write_dataset(EXAMPLE / "archive.h5", dataset.machine, cases, flows, record, compress=True)
 

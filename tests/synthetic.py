@@ -72,7 +72,7 @@ class Synthetic:
         flux = flow / (np.pi * (casing**2 - HUB**2)) * (1 + self.wake * wave)
         slope = (r**2 - HUB**2) / (casing**2 - HUB**2) * casing / r * (-0.06 / LENGTH) * (casing - HUB)
         pt, vt, vx = pt * (1 + PT_WAKE * wave), momentum / r, 0.0
-        for _ in range(40):
+        for _ in range(20):
             pressure, temperature = self.gas.accelerated(pt, tt, (vx**2 * (1 + slope**2) + vt**2) / 2)
             density = pressure / (self.gas.R * temperature)
             vx = flux / density
@@ -82,11 +82,15 @@ class Synthetic:
     def nodes(self, index, shape=(11, 9, 17), passages=1):
         """A block (axial, span, pitch) that leans round the pitch, as a blade passage's does."""
         a, s, p = np.meshgrid(*(np.linspace(0, 1, size) for size in shape), indexing="ij")
+        return self.place(index, a, s, passages * p)
+
+    def place(self, index, a, s, p):
+        """From fractions of the block's length, of span and of pitch to x, r and angle."""
         x = (index + a) * LENGTH
         return (
             x,
             HUB + (self.casing(x) - HUB) * s,
-            (passages * p + 0.4 * a + 0.15 * s) * 2 * np.pi / self.blades(index),
+            (p + 0.4 * a + 0.15 * s) * 2 * np.pi / self.blades(index),
         )
 
     def zone(self, index, nodes, variables=("Density", "Pressure")):

@@ -204,8 +204,10 @@ def test_points_are_solved_for_a_pressure_ratio_or_a_mass_flow():
 def test_a_peaked_or_vertical_speed_line_is_reported(monkeypatch):
     model = cnnfd.Model.load("model")
     blank = np.nan
-    columns = {"rpm": [7800] * 4, "pressure_ratio": [1.98, 1.9, blank, blank], "mass_flow": [blank, blank, 30, 29.5]}
-    points = Sheet("", list("abcd"), {name: np.array(values, float) for name, values in columns.items()})
+    columns = {"rpm": [7800] * 4, "pressure_ratio": [1.98, 1.8, blank, blank], "mass_flow": [blank, blank, 30, 29.5]}
+    points = Sheet(
+        "", list("abcd"), {name: np.array(values, float) for name, values in columns.items()}, {"rpm": "rpm"}
+    )
     roster = Roster.of(model, Sheet("", ["baseline"], {}), points, fill_baseline=True)
 
     def overall(self, values):
@@ -218,7 +220,7 @@ def test_a_peaked_or_vertical_speed_line_is_reported(monkeypatch):
     monkeypatch.setattr(cnnfd.Model, "overall", overall)
     solved = solve(model, roster)
     assert list(solved.status[0]) == [Status.TWO_ROOTS, Status.OK, Status.VERTICAL_SPEED_LINE, Status.OK]
-    assert solved.position[0, [1, 3]] == pytest.approx([0.05 - 0.0125**0.5, 0.005**0.5])
+    assert solved.position[0, [1, 3]] == pytest.approx([0.05 - 0.025**0.5, 0.005**0.5])
 
 
 def test_each_speed_line_has_its_own_last_point():

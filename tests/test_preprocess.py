@@ -12,7 +12,7 @@ import cnnfd
 from cnnfd.aero.annulus import Annulus
 from cnnfd.aero.averaging import plane_integrals
 from cnnfd.aero.machine import Grid
-from cnnfd.cfd.resampling import resample
+from cnnfd.cfd.resampling import conserving, sampled
 from cnnfd.data import archive as archive_module
 
 COMMAND = ["preprocess", "cases.csv", "--machine", "machine.yaml", "-o", "data.h5"]
@@ -49,8 +49,8 @@ def test_resampling_conserves_on_any_grid_with_reversed_flow(seed):
     quads = corners.reshape(9, -1, 4)
 
     def integrals(span, pitch):
-        fields, edges = resample([quads], 31, Grid(span=span, pitch=pitch))
-        return plane_integrals(fields.astype(np.float32)[:, None], Annulus(edges[:, None]))[:4, 0]
+        fields, edges, _ = conserving([sampled([quads.transpose(0, 2, 1)], 31, Grid(span=span, pitch=pitch))])
+        return plane_integrals(fields.astype(np.float32), Annulus(edges))[:4, 0]
 
     # The mesh's own: each face carries its mean value at its mean flux.
     _, r, _, pt, tt, vx, vt, _, rho = quads

@@ -32,7 +32,7 @@ def components(integrals: Array) -> tuple[Array, ...]:
 def meridional_velocity(vx: Array, vr: Array) -> Array:
     """Negative in reversed flow."""
     xp = array_namespace(vx)
-    return xp.copysign(xp.hypot(vx, vr), vx)
+    return xp.copysign(xp.sqrt(vx * vx + vr * vr), vx)
 
 
 def cell_mass_flow(fields: Array, annulus: Annulus) -> Array:
@@ -81,14 +81,17 @@ def plane_integrals(fields: Array, annulus: Annulus) -> Array:
     return array_namespace(fields).stack([_total(flow), *averages], axis=-2)
 
 
-def match_integrals(fields: Array, annulus: Annulus, integrals: Array) -> Array:
+def match_integrals(fields: Array, annulus: Annulus, integrals: Array, present: Array = None) -> Array:
     """The fields, changed evenly over each plane so that their integrals are exactly `integrals`.
 
     Scaling velocity and density leaves each cell's share of the mass flow as it was, so one step suffices.
+    `present` is their integrals now, if those are known.
     """
     fields = _double(fields)
     pt, tt, vx, vt, vr, rho = variables(fields)
-    have = [value[..., None, None] for value in components(plane_integrals(fields, annulus))]
+    have = [
+        value[..., None, None] for value in components(plane_integrals(fields, annulus) if present is None else present)
+    ]
     want = [value[..., None, None] for value in components(integrals)]
     flow, pressure, temperature, speed = (want[index] / have[index] for index in (0, 1, 2, 4))
     vortex = (want[3] - have[3]) / annulus.radius[..., None]

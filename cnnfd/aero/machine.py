@@ -4,7 +4,7 @@ from collections import Counter
 from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, PositiveFloat, Tag, model_validator
 
 from cnnfd.aero.gas import AIR, Gas
 from cnnfd.errors import did_you_mean, listing
@@ -108,6 +108,33 @@ class Bleed(Section):
     after: str
 
 
+class Scales(Section):
+    """What one stands for in a non-dimensional solution. Pressure's is density x velocity^2 unless given."""
+
+    density: PositiveFloat
+    velocity: PositiveFloat
+    length: PositiveFloat | None = None
+    temperature: PositiveFloat | None = None
+    pressure: PositiveFloat | None = None
+
+
+class Files(Section):
+    """What the CFD files do not say about themselves."""
+
+    variables: dict[str, str] = Field(default_factory=dict)  # the files' own name for a standard one
+    frame: Literal["absolute", "relative"] = "absolute"  # of velocities in rotating rows, unless their names say
+    gauge_pressure: float = Field(default=0.0, ge=0)
+    length_unit: Literal["m", "cm", "mm", "in", "ft"] | None = None
+    scales: Scales | None = None
+    solution: str | None = None
+    base: str | None = None
+
+    @property
+    def metres(self) -> float | None:
+        units = {"m": 1.0, "cm": 1e-2, "mm": 1e-3, "in": 0.0254, "ft": 0.3048, None: None}
+        return (self.scales and self.scales.length) or units[self.length_unit]
+
+
 class Stage(NamedTuple):
     """A stage's name, and the indices of its inlet plane, its exit plane and its first rotor."""
 
@@ -126,6 +153,7 @@ class Machine(Section):
     inlet: Station
     rows: tuple[Row, ...] = Field(min_length=1, max_length=200)
     bleeds: tuple[Bleed, ...] = ()
+    files: Files = Files()
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

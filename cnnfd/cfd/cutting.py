@@ -1,169 +1,235 @@
-"""Finds a station's surface in a solution, as polygons that carry the flow at their corners.
+"""From the cells near a station to polygons on it, which carry the flow at their corners.
 
-A set of polygons is an array (9, polygon, corner): x, r and angle, then Pt, Tt, Vx, Vt, Vr and rho.
+A set of polygons is an array (quantity, corner, polygon): x, r and angle, then any flow variables.
 Cuts interpolate in cylindrical coordinates, so that points on the hub and casing stay on them.
 """
 
-from collections.abc import Iterator
-from itertools import combinations, product
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 
 import numpy as np
 
-from cnnfd.aero.machine import Line, Machine, NamedSurface
-from cnnfd.cfd.solution import Region, Zone
-from cnnfd.cfd.variables import read_variables
-from cnnfd.errors import InputError, did_you_mean, listing
+from cnnfd.cfd.clouds import triangulated
+from cnnfd.cfd.mesh import Cells, Cloud, Selection
+from cnnfd.cfd.stations import ON_SURFACE, Placed, Search, Station
+from cnnfd.cfd.variables import Recipe, State
 
-# A block's face this close to a station, as a share of its height, is that station: typed positions are
-# rounded, and one that overshot a mixing plane would lose the wakes.
-FACE_TOLERANCE = 1e-3
-
-CORNERS = np.array(list(product((0, 1), repeat=3)))
-EDGES = np.array([(a, b) for a, b in combinations(range(8), 2) if (a ^ b).bit_count() == 1])
+MOSTLY = 0.9
 
 
-class Cutter:
-    def __init__(self, zones: list[Zone], machine: Machine) -> None:
-        self.zones = zones
-        self.machine = machine
-        self._sides = [
-            (zone, [(face, zone.cylindrical(machine.axis, face)) for face in _faces(zone)])
-            for zone in zones
-            if zone.is_volume
-        ]
+@dataclass
+class Piece:
+    """One zone's cells or faces at one station."""
 
-    def surface(self, plane: int) -> list[np.ndarray]:
-        """Sets of polygons that together make up the plane."""
-        station = self.machine.stations[plane]
-        if isinstance(station, NamedSurface):
-            return self._named(station.zone)
-        if not self._sides:
-            raise InputError(
-                "the file holds only surfaces, so give the station as {zone: NAME} with one of "
-                + listing(zone.name for zone in self.zones)
-            )
-        if isinstance(station, str):
-            return self._interface(self.machine.plane_rows[plane].name, downstream=plane > 0)
-        if isinstance(station, Line):
-            (x_hub, r_hub), (x_casing, r_casing) = station.hub, station.casing
-            lean = (x_casing - x_hub) / (r_casing - r_hub)
-            position = x_hub - lean * r_hub
-        else:
-            position, lean = station, 0.0
-        # Stations are in the file's coordinates; ours run with the flow.
-        sense = -1 if self.machine.axis.startswith("-") else 1
-        return self._along(sense * position, sense * lean, sense)
+    placed: Placed
+    blocks: list[Cells]
+    cartesian: np.ndarray  # (3, node)
+    given: dict[str, np.ndarray] = field(default_factory=dict)  # at the nodes, or at the cells block by block
+    recipe: Recipe | None = None
 
-    def _named(self, name: str) -> list[np.ndarray]:
-        surfaces = [({zone.name, zone.family or zone.name}, zone, zone.whole) for zone in self.zones]
-        surfaces = [surface for surface in surfaces if not surface[1].is_volume]
-        surfaces += [(names, zone, region) for zone in self.zones for names, region in zone.patches]
-        if found := [self._face(zone, region) for names, zone, region in surfaces if name in names]:
-            return found
-        known = sorted({known for names, _, _ in surfaces for known in names})
-        if not known:
-            raise InputError(f"the file has no surface '{name}', nor any other: give an axial position")
-        raise InputError(f"the file has no surface '{name}', only {listing(known)}.{did_you_mean(name, known)}")
+    @cached_property
+    def points(self) -> np.ndarray:
+        """(3, node): x, r and angle."""
+        x, first, second = self.cartesian
+        return np.stack([x, np.sqrt(first**2 + second**2), np.arctan2(second, first)])
 
-    def _interface(self, row: str, downstream: bool) -> list[np.ndarray]:
-        """The row's last (or first) face, with those of its other blocks that continue it."""
-        faces = [
-            (zone, face, nodes)
-            for zone, sides in self._sides
-            if row in (zone.name, zone.family)
-            for face, nodes in sides
-        ]
-        if not faces:
-            raise InputError(
-                f"'interface' needs a zone or family named '{row}', and the zones are "
-                f"{listing(zone.name for zone in self.zones)}. Give the station's position instead"
-            )
-        end = (max if downstream else min)((nodes for _, _, nodes in faces), key=lambda n: n[0].mean())
-        tolerance = FACE_TOLERANCE * np.ptp(end[1])
-        return [
-            self._face(zone, face)
-            for zone, face, nodes in faces
-            if np.abs(nodes[0] - axial_position(end[0], end[1], nodes[1])).max() <= tolerance
-        ]
+    def distance(self, station: Station) -> np.ndarray:
+        return np.asarray(self.points[0] - (station.positions[0] if station.is_flat else station.axial(self.points[1])))
 
-    def _along(self, position: float, lean: float, sense: int) -> list[np.ndarray]:
-        """The cone x = position + lean r. Where it is a face between blocks, the upstream side."""
-        upstream, downstream = [], []
-        for zone, sides in self._sides:
-            distances = [nodes[0] - position - lean * nodes[1] for _, nodes in sides]
-            tolerance = FACE_TOLERANCE * max(np.ptp(nodes[1]) for _, nodes in sides)
-            nearest = int(np.argmin([np.abs(distance).max() for distance in distances]))
-            lowest, highest = min(d.min() for d in distances), max(d.max() for d in distances)
-            if np.abs(distances[nearest]).max() <= tolerance:
-                if lowest + highest < 0:
-                    upstream.append(self._face(zone, sides[nearest][0]))
-                else:
-                    downstream.append((zone, sides[nearest][0]))
-            elif lowest < 0 <= highest:
-                upstream.append(self._cut(zone, position, lean))
-        if found := upstream or [self._face(zone, face) for zone, face in downstream]:
-            return found
-        extent = sense * np.concatenate([n[0].ravel() for _, sides in self._sides for _, n in sides])
-        raise InputError(
-            f"the station misses the mesh, which runs from {extent.min():.6g} to {extent.max():.6g} m along "
-            f"{self.machine.axis[-1]}. Correct its position or 'axis' in the machine file"
+    def reaches(self, station: Station, upstream: bool) -> bool:
+        """Whether it has cells on that side of the station."""
+        return not self.placed.zone.mesh.is_volume or bool(
+            ((-1 if upstream else 1) * self.distance(station)).max() > station.tolerance
         )
 
-    def _nodes(self, zone: Zone, region: Region) -> np.ndarray:
-        points = zone.cylindrical(self.machine.axis, region)
-        if not np.isfinite(points).all():
-            raise InputError(f"the grid of zone '{zone.name}' holds NaN or infinity. Export it again")
-        flow = read_variables(zone, region, points[2], self.machine.axis, self.machine.fluid)
-        return np.concatenate([points, flow])
+    def state(self) -> State:
+        assert self.recipe
+        _, first, second = self.cartesian
+        if self.placed.zone.at_cells:
+            first, second = (
+                np.concatenate([a[cells.corners].mean(axis=0) for cells in self.blocks]) for a in (first, second)
+            )
+        return State.of(self.recipe, self.given, first, second, self.placed.machine.axis)
 
-    def _face(self, zone: Zone, region: Region) -> np.ndarray:
-        nodes = self._nodes(zone, region).squeeze()
-        if nodes.ndim != 3:
-            raise InputError(f"the part of zone '{zone.name}' that is named is no surface. Name another")
-        quads = np.stack([nodes[:, :-1, :-1], nodes[:, 1:, :-1], nodes[:, 1:, 1:], nodes[:, :-1, 1:]], axis=-1)
-        return _unwrapped(quads.reshape(len(nodes), -1, 4))
-
-    def _cut(self, zone: Zone, position: float, lean: float) -> np.ndarray:
-        x, r, _ = zone.cylindrical(self.machine.axis, zone.whole)
-        behind = x - position - lean * r >= 0
-        cells_shape = np.array(behind.shape) - 1
-        corners_behind = sum(
-            behind[tuple(map(slice, corner, corner + cells_shape))].astype(np.uint8) for corner in CORNERS
+    def polygons(
+        self, station: Station, flow: np.ndarray | None, blades: int, upstream: bool = True
+    ) -> list[np.ndarray]:
+        """`flow` is (variable, node or cell). On a face between two cells it is that of the `upstream` one."""
+        points, x = self.points, self.points[0]
+        corrections: Sequence[np.ndarray | None] = [None] * len(self.blocks)
+        if flow is not None and self.placed.zone.at_cells:
+            flow, corrections = _at_nodes(flow, self.blocks, len(x))
+        nodes = points if flow is None else np.concatenate([points, flow])
+        if isinstance(self.placed.zone.mesh, Cloud):
+            return [triangulated(nodes, blades)]
+        wraps, found = np.ptp(points[2]) > np.pi, []
+        distance = (
+            _snapped(self.distance(station), self.blocks, station.tolerance, upstream)
+            if self.placed.zone.mesh.is_volume
+            else x
         )
-        cells = np.argwhere(corners_behind % 8 > 0)
-        first = cells.min(axis=0)
-        nodes = self._nodes(zone, tuple(map(slice, first, cells.max(axis=0) + 2)))
-        i, j, k = np.moveaxis((cells - first)[:, None] + CORNERS, -1, 0)
-        hexahedra = _unwrapped(nodes[:, i, j, k])
-        return _slice_cells(hexahedra, hexahedra[0] - position - lean * hexahedra[1])
+        for cells, correction in zip(self.blocks, corrections, strict=True):
+            if cells.edges is None:
+                sets = [(np.arange(len(cells.numbers)), _unwrapped(nodes[:, cells.corners], wraps))]
+            else:
+                sets = list(_sliced(nodes, cells, distance, distance >= 0 if upstream else distance > 0, wraps))
+            for which, polygons in sets:
+                if correction is not None:
+                    polygons[3:] += correction[:, None, which]
+                found.append(polygons)
+        return found
 
 
-def axial_position(x: np.ndarray, r: np.ndarray, radius: np.ndarray) -> np.ndarray:
-    """Where the surface of revolution through the points (x, r) lies at `radius`."""
-    order = np.argsort(r, axis=None)
-    return np.asarray(np.interp(radius, r.ravel()[order], x.ravel()[order]))
+def pieces_at(stations: list[Station], with_flow: bool = True) -> list[list[Piece]]:
+    """For each station. A zone is visited once, and each of its arrays is read once for all the stations."""
+    found: list[list[Piece]] = [[] for _ in stations]
+    visits: dict[Placed, list[int]] = {}
+    for index, station in enumerate(stations):
+        for placed in station.zones:
+            visits.setdefault(placed, []).append(index)
+    for placed, own in visits.items():
+        selections = dict(zip(own, _selections(placed, [stations[index] for index in own]), strict=True))
+        if not (chosen := {index: selection for index, selection in selections.items() if selection}):
+            continue
+        nodes = [selection.nodes for selection in chosen.values()]
+        points = np.split(
+            np.stack(placed.cartesian(np.concatenate(nodes))), np.cumsum([len(n) for n in nodes])[:-1], axis=1
+        )
+        pieces = [
+            Piece(placed, selection.blocks, own_points)
+            for selection, own_points in zip(chosen.values(), points, strict=True)
+        ]
+        if with_flow:
+            places = (
+                [np.concatenate([cells.numbers for cells in s.blocks]) for s in chosen.values()]
+                if placed.zone.at_cells
+                else nodes
+            )
+            recipe = Recipe.of(placed.zone, placed.machine)
+            given, ends = recipe.read(np.concatenate(places), placed.machine.files), np.cumsum([0, *map(len, places)])
+            for piece, start, end in zip(pieces, ends, ends[1:], strict=False):
+                piece.given, piece.recipe = {name: values[start:end] for name, values in given.items()}, recipe
+        for index, piece in zip(chosen, pieces, strict=True):
+            found[index].append(piece)
+    return found
 
 
-def _faces(zone: Zone) -> Iterator[Region]:
-    for direction, size in enumerate(zone.shape):
-        for index in (0, size - 1):
-            yield (*zone.whole[:direction], index, *zone.whole[direction + 1 :])
+def _selections(placed: Placed, stations: list[Station]) -> Sequence[Selection | None]:
+    zone, axis = placed.zone, placed.machine.axis
+    if not zone.mesh.is_volume:
+        return [_on_surface(placed, station) for station in stations]
+    assert not isinstance(zone.mesh, Cloud)
+    along = "xyz".index(axis[-1])
+    # Single precision is ample for finding the cells, and halves the memory that is scanned.
+    axial = zone.coordinates[along].read().astype(np.float32)
+    if (factor := placed.scale * (-1 if axis.startswith("-") else 1)) != 1:
+        axial *= factor
+    across = cache(lambda: [stored.read() for index, stored in enumerate(zone.coordinates) if index != along])
+    searches, (low, high) = [Search(station, placed, axial, across) for station in stations], placed.extent[0]
+    # A sample bounds the zone only roughly, but spares the exact search for most stations.
+    slack = (high - low) / 2 + max(station.span for station in stations) / 10
+    is_near = [search.band[0] <= high + slack and search.band[1] >= low - slack for search in searches]
+    near = iter(
+        zone.mesh.near(axial, [s for s, own in zip(searches, is_near, strict=True) if own], zone.at_cells)
+        if any(is_near)
+        else ()
+    )
+    return [next(near) if own else None for own in is_near]
 
 
-def _unwrapped(corners: np.ndarray) -> np.ndarray:
-    """Puts each polygon's or cell's corners on the same turn of the angle."""
-    corners[2] -= 2 * np.pi * np.round((corners[2] - corners[2, :, :1]) / (2 * np.pi))
+def _on_surface(placed: Placed, station: Station) -> Selection | None:
+    selection = placed.zone.mesh.faces()
+    is_cloud = isinstance(placed.zone.mesh, Cloud)
+    if station.is_whole_zones:
+        return selection if selection.blocks or is_cloud else None
+    x, r = placed.meridional(selection.nodes)
+    is_on = np.abs(x - station.axial(r)) <= ON_SURFACE * station.span
+    if is_cloud:
+        return Selection(selection.nodes[is_on], []) if is_on.any() else None
+    kept = [(cells, is_on[cells.corners].all(axis=0)) for cells in selection.blocks]
+    blocks = [Cells(cells.numbers[own], cells.corners[:, own], None) for cells, own in kept if own.any()]
+    return Selection(selection.nodes, blocks) if blocks else None
+
+
+def _at_nodes(flow: np.ndarray, blocks: list[Cells], count: int) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Means of the cells round each node, and what each cell's own value has over the mean of its corners.
+
+    Interpolating the first and adding the second is smooth along the flow, and keeps the wakes' full depth.
+    """
+    parts = np.split(flow, np.cumsum([len(cells.numbers) for cells in blocks])[:-1], axis=1)
+    totals = np.zeros((len(flow) + 1, count))
+    for cells, values in zip(blocks, parts, strict=True):
+        corners = cells.corners.ravel()
+        totals[0] += np.bincount(corners, minlength=count)
+        for total, own in zip(totals[1:], values, strict=True):
+            total += np.bincount(corners, np.tile(own, len(cells.corners)), count)
+    nodal = totals[1:] / totals[0].clip(1)
+    return nodal, [
+        values - nodal.take(cells.corners, axis=1).mean(axis=1) for cells, values in zip(blocks, parts, strict=True)
+    ]
+
+
+def _snapped(distance: np.ndarray, blocks: list[Cells], tolerance: float, upstream: bool) -> np.ndarray:
+    """Zero for the nodes within the tolerance, if they are a whole layer: a block's face or a mixing plane."""
+    is_near = np.abs(distance) <= tolerance
+    if not is_near.any():
+        return distance
+    is_before = distance < -tolerance if upstream else distance > tolerance
+    ending = passing = 0
+    for cells in blocks:
+        starts = is_before[cells.corners].any(axis=0)
+        passes = (~is_before & ~is_near)[cells.corners].any(axis=0)
+        ending, passing = (
+            ending + (starts & ~passes & is_near[cells.corners].any(axis=0)).sum(),
+            passing + (starts & passes).sum(),
+        )
+    return np.where(is_near, 0.0, distance) if ending >= MOSTLY * (ending + passing) else distance
+
+
+def _unwrapped(corners: np.ndarray, wraps: bool) -> np.ndarray:
+    """Puts each polygon's corners on the same turn of the angle."""
+    if wraps:
+        corners[2] -= 2 * np.pi * np.round((corners[2] - corners[2, :1]) / (2 * np.pi))
     return corners
 
 
-def _slice_cells(cells: np.ndarray, distance: np.ndarray) -> np.ndarray:
-    """The polygon where each cell's `distance` is zero; those with fewer corners repeat their first."""
-    start, end = distance[:, EDGES[:, 0]], distance[:, EDGES[:, 1]]
-    crossed = (start >= 0) != (end >= 0)
-    share = start / np.where(crossed, start - end, 1)
-    points = cells[:, :, EDGES[:, 0]] * (1 - share) + cells[:, :, EDGES[:, 1]] * share
-    counts = crossed.sum(axis=1, keepdims=True)
-    radial, tangential = points[1:3] - (points[1:3] * crossed).sum(axis=-1, keepdims=True) / counts
-    order = np.argsort(np.where(crossed, np.arctan2(tangential, radial), np.inf), axis=1)[:, : counts.max()]
-    order = np.where(np.arange(order.shape[1]) < counts, order, order[:, :1])
-    return np.take_along_axis(points, order[None], axis=-1)
+def _sliced(
+    nodes: np.ndarray, cells: Cells, distance: np.ndarray, is_behind: np.ndarray, wraps: bool
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Which cells are crossed, and the polygons in them, a number of corners at a time."""
+    assert cells.edges is not None
+    sides = is_behind[cells.corners]
+    is_crossed = sides[cells.edges[:, 0]] != sides[cells.edges[:, 1]]  # (edge, cell)
+    counts = is_crossed.sum(axis=0)
+    for count in np.flatnonzero(np.bincount(counts)[3:]) + 3:
+        which = np.flatnonzero(counts == count)
+        crossed, corners = (a if len(which) == len(counts) else a[:, which] for a in (is_crossed, cells.corners))
+        edges = np.flatnonzero(crossed[:, 0])
+        # A plane between two layers of a block crosses the same edges of every cell.
+        if is_alike := bool(crossed[edges].all()):
+            start, end = corners[cells.edges[edges].T]
+        else:
+            edge = np.nonzero(crossed.T)[1].reshape(-1, count).T
+            start, end = (corners[cells.edges[edge, side], np.arange(len(which))] for side in (0, 1))
+        before, step = nodes.take(start, axis=1), nodes.take(end, axis=1)
+        step -= before
+        if wraps:
+            step[2] -= 2 * np.pi * np.round(step[2] / (2 * np.pi))
+        near = distance[start]
+        step *= near / (near - distance[end])
+        polygons = _unwrapped(np.add(before, step, out=step), wraps)
+        yield which, polygons if count == 3 else _in_order(polygons, is_alike)
+
+
+def _in_order(polygons: np.ndarray, is_alike: bool) -> np.ndarray:
+    """Corners by their bearing from the polygon's middle."""
+    radial, tangential = polygons[1:3] - polygons[1:3].mean(axis=1, keepdims=True)
+    if is_alike:
+        size = np.ptp(radial, axis=0) * np.ptp(tangential, axis=0)
+        order = np.argsort(np.arctan2(tangential[:, size.argmax()], radial[:, size.argmax()]))
+        turn = radial[order] * tangential[np.roll(order, -1)] - tangential[order] * radial[np.roll(order, -1)]
+        if (turn >= 0).all():
+            return polygons[:, order]
+    order = np.argsort(np.arctan2(tangential, radial), axis=0) * polygons.shape[2] + np.arange(polygons.shape[2])
+    return polygons.reshape(len(polygons), -1).take(order, axis=1)

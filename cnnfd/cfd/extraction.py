@@ -1,80 +1,105 @@
 """One CFD file to one case's fields, refused if they cannot be this machine's at this speed."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import compress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from cnnfd.aero.annulus import Annulus
-from cnnfd.aero.averaging import VARIABLES, components, plane_integrals
+from cnnfd.aero.averaging import VARIABLES
 from cnnfd.aero.flow import shaft_speed
 from cnnfd.aero.machine import Machine
-from cnnfd.cfd.cgns import open_cgns
-from cnnfd.cfd.cutting import Cutter
-from cnnfd.cfd.resampling import resample
+from cnnfd.cfd.checks import check_efficiency, check_inlet, check_mass_flow, check_order, sense_of_rotation
+from cnnfd.cfd.cutting import Piece, pieces_at
+from cnnfd.cfd.readers import read
+from cnnfd.cfd.resampling import Sampled, conserving, sampled
+from cnnfd.cfd.solution import Zone
+from cnnfd.cfd.stations import Placed, Station, locate
 from cnnfd.errors import InputError
 
-MASS_TOLERANCE = 0.03  # usable solutions lose up to 1 % between planes
-WORK_TOLERANCE = 0.15  # wall friction and leakage take a few per cent from Euler's work
+
+class Extracted(NamedTuple):
+    """The pitch axis and Vt point the way that the rotors turn."""
+
+    fields: np.ndarray  # (variable, plane, span, pitch)
+    edges: np.ndarray  # (2, plane, span + 1)
+    inlet: np.ndarray  # Pt and Tt
+    checks: np.ndarray
 
 
-def extract(path: Path, machine: Machine, rpm: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Fields (variable, plane, span, pitch), band edges (2, plane, span + 1), and the inlet's Pt and Tt.
+def extract(path: Path, machine: Machine, rpm: float) -> Extracted:
+    return read(path, machine.files, _extract, machine, rpm)
 
-    The pitch axis and Vt point the way that the rotors turn.
-    """
-    planes = []
-    with open_cgns(path) as zones:
-        cutter = Cutter(zones, machine)
-        for index, (name, row) in enumerate(zip(machine.planes, machine.plane_rows, strict=True)):
-            try:
-                planes.append(resample(cutter.surface(index), row.blades, machine.grid))
-            except InputError as error:
-                place = f"behind {name}" if index else "at the inlet"
-                raise InputError(f"{place}, {error}") from None
-    fields, edges = (np.stack(arrays, axis=1) for arrays in zip(*planes, strict=True))
-    integrals = plane_integrals(fields, Annulus(edges))
-    _check_order(edges, machine)
-    _check_mass_flow(integrals[0], machine)
-    if _sense_of_rotation(integrals, machine, rpm) < 0:
+
+def _extract(zones: list[Zone], machine: Machine, rpm: float) -> Extracted:
+    planes, gas_mismatch = sampled_planes(zones, machine, rpm)
+    fields, edges, integrals = conserving(planes)
+    check_order(edges, machine)
+    check_inlet(integrals)
+    mass_change = check_mass_flow(integrals[0], machine)
+    sense, work_mismatch = sense_of_rotation(integrals, machine, rpm)
+    check_efficiency(integrals, machine)
+    if sense < 0:
         fields = fields[..., ::-1]
         fields[VARIABLES.index("Vt")] *= -1
-    return np.ascontiguousarray(fields, np.float32), np.ascontiguousarray(edges), integrals[1:3, 0]
+    uncovered, reversed_flow = np.max([plane[3:] for plane in planes], axis=0)
+    checks = np.array([uncovered, mass_change, work_mismatch, gas_mismatch, reversed_flow])
+    return Extracted(np.ascontiguousarray(fields, np.float32), np.ascontiguousarray(edges), integrals[1:3, 0], checks)
 
 
-def _check_order(edges: np.ndarray, machine: Machine) -> None:
-    for index in np.flatnonzero(np.diff(edges[0].mean(axis=-1)) <= 0):
+def sampled_planes(zones: list[Zone], machine: Machine, rpm: float) -> tuple[list[Sampled], float]:
+    """With the largest mismatch between the file's variables and the gas."""
+    placed, stations, planes, mismatch = [Placed(zone, machine) for zone in zones], [], [], 0.0
+    for plane in range(len(machine.planes)):
+        with _at(machine, plane):
+            stations.append(locate(placed, machine, plane))
+    for plane, (station, pieces, row) in enumerate(zip(stations, pieces_at(stations), machine.plane_rows, strict=True)):
+        with _at(machine, plane):
+            surface, own = _surface(station, pieces, machine, plane, rpm)
+            planes.append(sampled(surface, row.blades, machine.grid))
+            mismatch = max(mismatch, own)
+        pieces.clear()
+    return planes, mismatch
+
+
+@contextmanager
+def _at(machine: Machine, plane: int) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{f'behind {machine.planes[plane]}' if plane else 'at the inlet'}, {error}") from None
+
+
+def _surface(
+    station: Station, pieces: list[Piece], machine: Machine, plane: int, rpm: float
+) -> tuple[list[np.ndarray], float]:
+    """On a mixing plane it is the upstream side, where the wakes are; but the inlet has only the other."""
+    row = machine.plane_rows[plane]
+    for upstream in (True, False):
+        own = [piece for piece in pieces if piece.reaches(station, upstream)]
+        states = [piece.state() for piece in own]
+        is_relative = [state.is_relative(machine.files, row.rotating) for state in states]
+        # A compressor's blades outrun the flow, so in their frame it swirls backwards. Euler's equation checks this.
+        swirl = sum(np.sum(state.tangential * state.radius**2) for state in compress(states, is_relative))
+        omega = -np.sign(swirl) * shaft_speed(abs(rpm))
+        flows = [state.absolute(machine.fluid, omega * turns) for state, turns in zip(states, is_relative, strict=True)]
+        found = [
+            p
+            for piece, (flow, _) in zip(own, flows, strict=True)
+            for p in piece.polygons(station, flow, row.blades, upstream)
+        ]
+        if found:
+            return found, max(mismatch for _, mismatch in flows)
+    sense = -1 if machine.axis.startswith("-") else 1
+    extent = sense * np.concatenate([placed.extent[0] for placed in station.zones])
+    if not any(placed.zone.mesh.is_volume for placed in station.zones):
+        places = ", ".join(f"'{one.zone.name}' at {sense * one.extent[0].mean():.5g}" for one in station.zones[:30])
         raise InputError(
-            f"the plane behind {machine.planes[index + 1]} does not lie downstream of the one before it. "
-            "List the rows in the order of the flow, each with its own exit"
+            f"the file holds only surfaces ({places}), and none lies there. Give the station as {{zone: NAME}}"
         )
-
-
-def _check_mass_flow(flow: np.ndarray, machine: Machine) -> None:
-    bled = {bleed.after for bleed in machine.bleeds}
-    for index, change in enumerate(flow[1:] / flow[:-1] - 1):
-        before, after = machine.planes[index : index + 2]
-        if change > MASS_TOLERANCE or (change < -MASS_TOLERANCE and before not in bled):
-            raise InputError(
-                f"mass flow changes by {change:+.1%} from plane {before} to plane {after}. "
-                "Declare the bleed in the machine file if there is one; else the solution has not converged"
-            )
-
-
-def _sense_of_rotation(integrals: np.ndarray, machine: Machine, rpm: float) -> float:
-    """From Euler's equation, which also exposes a wrong speed and velocities in the rotor's frame."""
-    _, _, tt, angular_momentum, _ = components(integrals)
-    rotating = np.array([row.rotating for row in machine.rows])
-    work = np.diff(machine.fluid.enthalpy(tt))
-    euler = shaft_speed(abs(rpm)) * np.diff(angular_momentum) * rotating
-    if work.sum() <= 0:
-        raise InputError("total temperature does not rise through the machine. Only compressors can be learnt")
-    sense = float(np.sign(euler @ work))
-    mismatch = np.abs(work - sense * euler)
-    worst = int(mismatch.argmax())
-    if mismatch[worst] > WORK_TOLERANCE * np.abs(work).max():
-        raise InputError(
-            f"row {machine.rows[worst].name} raises total enthalpy by {work[worst]:.0f} J/kg, but its change "
-            f"of swirl at {abs(rpm):g} rpm gives {sense * euler[worst] + 0:.0f} J/kg. Check the 'rpm' column "
-            "and 'rotating' in the machine file, and export velocities in the absolute frame"
-        )
-    return sense
+    raise InputError(
+        f"the station misses the mesh, which runs from {extent.min():.6g} to {extent.max():.6g} m along "
+        f"{machine.axis[-1]}. Correct its position or 'axis' in the machine file"
+    )

@@ -1,172 +1,184 @@
 """Conservative resampling of a surface's polygons onto the span x pitch grid.
 
-Each polygon is a fan of triangles on which the flow is linear. Every triangle is clipped exactly against
-the cells that it touches, in coordinates where area is the true axial area. The pitch is periodic from
-angle zero, so the result does not depend on where the mesh's periodic boundaries lie.
+Several circles run through each band. On a circle the flow is linear across each polygon, and is integrated
+exactly over each cell; then the plane is adjusted evenly to the mesh's own mass flow and mass averages.
+The pitch is periodic from angle zero, so the result does not depend on where the periodic boundaries lie.
 """
 
-from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from cnnfd.aero.annulus import Annulus, span_edges
 from cnnfd.aero.averaging import match_integrals, plane_integrals
 from cnnfd.aero.machine import Grid
-from cnnfd.cfd.cutting import axial_position
+from cnnfd.cfd.stations import curve
 from cnnfd.errors import InputError
 
 # Tight enough to notice one blade in 300, and so a station that cuts a trailing edge.
 COVERAGE_TOLERANCE = 3e-3
 AXISYMMETRY_TOLERANCE = 0.01
-
-NEXT = [1, 2, 0]  # each corner's successor round a triangle
-
-
-@dataclass(frozen=True)
-class Facets:
-    """The mesh's own faces: each one's mean flow, area and mass flow, and the triangles that fill them."""
-
-    flow: np.ndarray  # (3, face): Pt, Tt, r Vt
-    axial_area: np.ndarray
-    mass_flow: np.ndarray
-    triangles: np.ndarray  # (quantity, corner, triangle): see `_polygon_facets`
-
-    def integrals(self, passages_per_turn: float) -> np.ndarray:
-        """Mass flow and mass-averaged Pt, Tt and r Vt, by the finite-volume rule: face value x face flux."""
-        total = self.mass_flow.sum()
-        return np.array([total * passages_per_turn, *(self.flow @ self.mass_flow / total)])
+CIRCLES = 128
 
 
-def resample(surface: list[np.ndarray], blades: int, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
-    """The field (variable, span, pitch) and the bands' edges (2, span + 1) of one plane."""
+class Sampled(NamedTuple):
+    field: np.ndarray  # (variable, span, pitch), before it is adjusted
+    edges: np.ndarray  # (2, span + 1)
+    integrals: np.ndarray  # the mesh's own mass flow, and its mass-averaged Pt, Tt and r Vt
+    uncovered: float  # the share of the plane with a hole or an overlap
+    reversed: float  # the share of its area with reversed flow
+
+
+def sampled(surface: list[np.ndarray], blades: int, grid: Grid) -> Sampled:
     x, r = np.concatenate([polygons[:2].reshape(2, -1) for polygons in surface], axis=1)
     radii = r.min() + np.ptp(r) * span_edges(grid.span)
-    edges = np.stack([axial_position(x, r, radii), radii])
-    facets = _facets(surface)
-    passages = _passages(facets, radii, blades)
-    if facets.mass_flow.sum() <= 0:
-        raise InputError("the net flow is backwards. Reverse 'axis' in the machine file, such as x to -x")
-    field = _cell_averages(facets.triangles, radii, blades, grid.pitch)[:, None]
-
-    # Weighting by the flux's modulus keeps each cell between its neighbours' values where the flow
-    # reverses; the small debt that this leaves is settled over the whole plane.
-    annulus = Annulus(edges[:, None])
-    target = plane_integrals(field, annulus)
-    exact = facets.integrals(blades / passages)
-    target[4] *= exact[0] / target[0]  # keeps the density as it is
-    target[:4, 0] = exact
-    return match_integrals(field, annulus, target)[:, 0], edges
-
-
-def _facets(surface: list[np.ndarray]) -> Facets:
-    parts = zip(*map(_polygon_facets, surface), strict=True)
-    flow, area, mass_flow, triangles = (np.concatenate(part, axis=-1) for part in parts)
-    if np.abs(area[1]).sum() > AXISYMMETRY_TOLERANCE * area[0].sum():
+    is_flat = np.ptp(x) <= 1e-9 * np.ptp(r)
+    edges = np.stack([np.full(len(radii), x[0]) if is_flat else curve(x, r, radii), radii])
+    sums, corners = zip(*(_facets(polygons, is_flat) for polygons in surface), strict=True)
+    area, twisted, backwards, mass_flow, *carried = np.sum(sums, axis=0)
+    if not twisted < AXISYMMETRY_TOLERANCE * area:
         raise InputError(
             "the surface is no surface of revolution across the flow. Check the station and 'axis' in the machine file"
         )
-    return Facets(flow, area[0], mass_flow, triangles)
-
-
-def _polygon_facets(polygons: np.ndarray) -> tuple[np.ndarray, ...]:
-    x, r, angle, pt, tt, vx, vt, vr, rho = polygons
-    real = (polygons[:3] != polygons[:3, :, :1]).any(axis=0)  # padding repeats the first corner
-    real[:, 0] = True
-    weight = real / real.sum(axis=1, keepdims=True)
-
-    def mean(values: np.ndarray) -> np.ndarray:
-        return np.asarray((values * weight).sum(axis=-1))
-
-    def enclosed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        step = np.roll(second, -1, axis=1) - np.roll(second, 1, axis=1)
-        return np.asarray(((first - first[:, :1]) * step).sum(axis=1) / 2)
-
-    axial = enclosed(r**2 / 2, angle)
-    sense = np.sign(axial)
-    axial, radial, tangential = sense * [axial, mean(r) * enclosed(angle, x), enclosed(x, r)]
-    mass_flow = mean(rho * vx) * axial + mean(rho * vr) * radial + mean(rho * vt) * tangential
-
-    lean = np.divide(radial, axial, out=np.zeros_like(axial), where=axial > 0)
-    flux = rho * (vx + vr * lean[:, None])
-    corners = np.stack([r**2 / 2, angle, flux, rho, rho * vx, rho * vr, pt, tt, r * vt])
-    centres = np.broadcast_to(mean(corners)[..., None], corners.shape)
-    triangles = np.stack([centres, corners, np.roll(corners, -1, axis=-1)], axis=1)
-    return mean(corners[6:]), np.stack([axial, tangential]), mass_flow, triangles.reshape(len(corners), 3, -1)
-
-
-def _passages(facets: Facets, radii: np.ndarray, blades: int) -> int:
-    covered = facets.axial_area.sum() * blades / (np.pi * (radii[-1] ** 2 - radii[0] ** 2))
+    covered = area * blades / (np.pi * (radii[-1] ** 2 - radii[0] ** 2))
     passages = max(round(covered), 1)
     if abs(covered / passages - 1) > COVERAGE_TOLERANCE:
         raise InputError(
             f"the surface covers {covered:.3f} passages of a row of {blades} blades (one passage of "
             f"{blades / covered:.1f}). Correct 'blades', or move the station into the gap behind the row"
         )
-    return int(passages)
+    if mass_flow <= 0:
+        raise InputError("the net flow is backwards. Reverse 'axis' in the machine file, such as x to -x")
+    field, filling = _cell_averages(corners, radii, blades, grid.pitch)
+    uncovered = float(np.abs(filling / passages - 1).mean(axis=1) @ np.diff(radii) / np.ptp(radii))
+    if uncovered > 2 * COVERAGE_TOLERANCE:
+        raise InputError(
+            f"{uncovered:.1%} of the surface is a hole or is there twice. Move the station into the gap behind "
+            "the row, and check 'blades'"
+        )
+    integrals = np.array([mass_flow * blades / passages, *np.divide(carried, mass_flow)])
+    return Sampled(field, edges, integrals, uncovered, backwards / area)
 
 
-def _cell_averages(triangles: np.ndarray, radii: np.ndarray, blades: int, pitch: int) -> np.ndarray:
-    bands = len(radii) - 1
-    band_edges = radii**2 / 2
-    height, across = triangles[0], triangles[1] * (blades * pitch / (2 * np.pi))  # a cell is 1 across
-    index, band, column = _touching(height, across, band_edges)
-    area, weights = _clip_to_unit_square(
-        (height.take(index, axis=1) - band_edges[band]) / np.diff(band_edges)[band],
-        across.take(index, axis=1) - column,
-    )
-    flux, *pieces = ((values.take(index, axis=1) * weights).sum(axis=0) for values in triangles[2:])
-    cell = band * pitch + column % pitch
+def conserving(planes: list[Sampled]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The fields (variable, plane, span, pitch), the bands' edges, and the integrals that the fields have.
 
-    def total(values: np.ndarray) -> np.ndarray:
-        return np.bincount(cell, values, bands * pitch).reshape(bands, pitch)
-
-    if total(area).min() < 0.01:
-        raise InputError("the surface has a hole in it. Move the station into the gap behind the row")
-    rho, axial_flux, radial_flux = (total(area * values) / total(area) for values in pieces[:3])
-    carrier = area * (np.abs(flux) + 1e-9 * np.abs(flux).mean())
-    pt, tt, angular_momentum = (total(carrier * values) / total(carrier) for values in pieces[3:])
-    radius = (radii[1:, None] + radii[:-1, None]) / 2
-    return np.stack([pt, tt, axial_flux / rho, angular_momentum / radius, radial_flux / rho, rho])
-
-
-def _touching(height: np.ndarray, across: np.ndarray, band_edges: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Triangle, band and column of every cell within a triangle's bounding box."""
-    first_band = np.searchsorted(band_edges[1:-1], height.min(axis=0), side="right")
-    bands = np.maximum(np.searchsorted(band_edges[1:-1], height.max(axis=0)) - first_band + 1, 0)
-    first_column = np.floor(across.min(axis=0)).astype(int)
-    columns = np.ceil(across.max(axis=0)).astype(int) - first_column
-    counts = bands * columns
-    index = np.repeat(np.arange(len(counts)), counts)
-    band, column = np.divmod(np.arange(len(index)) - (np.cumsum(counts) - counts)[index], columns[index])
-    return index, first_band[index] + band, first_column[index] + column
-
-
-def _clip_to_unit_square(u: np.ndarray, v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each triangle's area inside the unit square, and the barycentric weights of that part's centroid.
-
-    `u` and `v` are (corner, triangle). By Green's theorem the area is the integral of v du round the
-    outline, once both are clamped to the square. Along an edge that is a flat, a ramp and a flat.
+    Cells weight by the flux's modulus, which keeps each between its neighbours' values where the flow reverses.
+    The small debt that this leaves is settled here too.
     """
-    du, dv = u[NEXT] - u, v[NEXT] - v
-    with np.errstate(divide="ignore", invalid="ignore"):
-        low, high = u - v * (du / dv), u + (1 - v) * (du / dv)  # u where the edge meets v = 0 and v = 1
-        slope = np.where(du == 0, 0, dv / du)
-    start, end = np.clip(u, 0, 1), np.clip(u[NEXT], 0, 1)
-    left, right = np.minimum(start, end), np.maximum(start, end)
-    # fmin and fmax pass over the NaN of an edge that runs along a side.
-    ramp_left, ramp_right = (np.fmax(np.fmin(pick(low, high), right), left) for pick in (np.fmin, np.fmax))
-    knots = [(a, np.clip(v + (a - u) * slope, 0, 1)) for a in (left, ramp_left, ramp_right, right)]
-    area, u_moment, v_moment = np.zeros((3, *u.shape))
-    for (a0, b0), (a1, b1) in pairwise(knots):
-        width, total = a1 - a0, b0 + b1
-        area += width * total
-        u_moment += width * (a0 * (total + b0) + a1 * (total + b1))
-        v_moment += width * (total * total - b0 * b1)
-    area, u_moment, v_moment = ((np.sign(du) * part).sum(axis=0) for part in (area, u_moment, v_moment))
+    fields, edges, exact = (np.stack(arrays, axis=1) for arrays in list(zip(*planes, strict=True))[:3])
+    have = plane_integrals(fields, Annulus(edges))
+    integrals = np.vstack([exact, have[4] * exact[0] / have[0]])  # keeps the density as it is
+    return match_integrals(fields, Annulus(edges), integrals, have), edges, integrals
 
-    whole = du[0] * dv[1] - dv[0] * du[1]
-    solid = (np.abs(area) > 1e-12) & (whole != 0)
-    centre_u, centre_v = (moment / np.where(solid, 3 * area, 1) for moment in (u_moment, v_moment))
-    weights = (du * (centre_v - v) - dv * (centre_u - u))[NEXT] / np.where(solid, whole, 1)
-    return np.where(solid, np.abs(area) / 2, 0), np.clip(weights, 0, 1)
+
+def enclosed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Each polygon's signed area in two coordinates (corner, polygon)."""
+    if len(first) == 4:
+        return (
+            np.asarray(
+                (first[2] - first[0]) * (second[3] - second[1]) - (first[3] - first[1]) * (second[2] - second[0])
+            )
+            / 2
+        )
+    return np.asarray(((first - first[0]) * (np.roll(second, -1, axis=0) - np.roll(second, 1, axis=0))).sum(axis=0) / 2)
+
+
+def _facets(polygons: np.ndarray, is_flat: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Sums by the finite-volume rule, face value x face flux; and what is carried to the cells."""
+    x, r, angle, pt, tt, vx, vt, vr, rho = polygons
+    height = r * r / 2
+    axial = enclosed(height, angle)
+    weight: np.ndarray | float = 1 / len(x)
+    if len(x) > 4:  # the corners of a cut through a cell's corner crowd together
+        u, v = height - height.mean(axis=0), angle - angle.mean(axis=0)
+        fan = np.abs(u * np.roll(v, -1, axis=0) - v * np.roll(u, -1, axis=0)) + 1e-300
+        weight = ((fan + np.roll(fan, 1, axis=0)) / fan.sum(axis=0) + weight) / 3
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        return np.asarray(values.sum(axis=-2) * weight if np.isscalar(weight) else (values * weight).sum(axis=-2))
+
+    corners = np.stack([height, angle, rho * vx, rho, rho * vx, rho * vr, pt, tt, r * vt])
+    sense, axial, twisted = np.sign(axial), np.abs(axial), 0.0
+    mass_flow = mean(corners[4]) * axial
+    if not is_flat:
+        radial, tangential = sense * mean(r) * enclosed(angle, x), sense * enclosed(x, r)
+        mass_flow += mean(corners[5]) * radial + mean(rho * vt) * tangential
+        corners[2] += corners[5] * np.divide(radial, axial, out=np.zeros_like(axial), where=axial > 0)
+        twisted = np.abs(tangential).sum()
+    sums = [axial.sum(), twisted, axial[mass_flow < 0].sum(), mass_flow.sum(), *(mean(corners[6:]) @ mass_flow)]
+    return np.array(sums), corners
+
+
+def chords(corners: np.ndarray, heights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Where circles cross polygons, whose first quantity is a height: each one's circle, and its two ends' others."""
+    height, (_, sides, count) = corners[0], corners.shape
+    first, last = np.searchsorted(heights, height.min(axis=0)), np.searchsorted(heights, height.max(axis=0))
+    polygon, circle = _expanded(first, last - first)
+    level, flat = heights[circle], corners.reshape(len(corners), -1)
+    is_above = height.take(polygon, axis=1) > level
+    following, ends = np.roll(is_above, -1, axis=0), []
+    for is_crossed in (following > is_above, following < is_above):
+        corner = (is_crossed * np.arange(sides, dtype=np.int16)[:, None]).max(axis=0).astype(np.int64)
+        start, end = corner * count + polygon, np.where(corner == sides - 1, 0, corner + 1) * count + polygon
+        low = flat[0].take(start)
+        share = (level - low) / (flat[0].take(end) - low)
+        before, step = flat[1:].take(start, axis=1), flat[1:].take(end, axis=1)
+        step -= before
+        step *= share
+        ends.append(np.add(before, step, out=step))
+    return circle, ends[0], ends[1]
+
+
+def _expanded(first: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each owner `counts` times, with the numbers from its `first` upwards."""
+    owner = np.repeat(np.arange(len(counts)), counts)
+    return owner, np.arange(len(owner)) + (first + counts - np.cumsum(counts)).take(owner)
+
+
+def _cell_averages(
+    sets: tuple[np.ndarray, ...], radii: np.ndarray, blades: int, pitch: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The field, and how many times each cell is covered."""
+    bands, bounds = len(radii) - 1, radii**2 / 2
+    per_band = max(-(-CIRCLES // bands), 2)
+    heights = (bounds[:-1, None] + np.diff(bounds)[:, None] * (np.arange(per_band) + 0.5) / per_band).ravel()
+    totals: np.ndarray = np.zeros((8, bands * pitch))
+    for corners in sets:
+        circle, start, end = chords(corners, heights)
+        a, b = start[0] * (blades * pitch / (2 * np.pi)), end[0] * (blades * pitch / (2 * np.pi))  # a cell is 1 across
+        low, high = np.minimum(a, b), np.maximum(a, b)
+        first = np.floor(low).astype(np.int64)
+        chord, column = _expanded(first, (np.ceil(high).astype(np.int64) - first) * (high > low))
+        left, right = np.maximum(low.take(chord), column), np.minimum(high.take(chord), column + 1)
+        length, origin = right - left, a.take(chord)
+        values = np.subtract(end[1:], start[1:], out=end[1:]).take(chord, axis=1)
+        values *= ((left + right) / 2 - origin) / (b.take(chord) - origin)
+        values += start[1:].take(chord, axis=1)
+        carrier = np.abs(values[0], out=values[0])
+        carrier += 1e-9
+        values[:4] *= length
+        values[4:] *= carrier
+        cell = (circle // per_band * pitch).take(chord) + column % pitch
+        for total, weights in zip(totals, (length, *values), strict=True):
+            total += np.bincount(cell, weights, len(total))
+    totals = totals.reshape(-1, bands, pitch)
+    filling = totals[0] / per_band
+    # A faceted wall can leave a cell of its thin band empty. It takes the nearest band's flow.
+    for order in (range(bands // 2, bands), range(bands // 2, -1, -1)) if filling.min() <= 0 else ():
+        for inner, outer in pairwise(order):
+            totals[:, outer] = np.where(totals[0, outer] > 0, totals[:, outer], totals[:, inner])
+    length, carrier, rho, axial_flux, radial_flux, pt, tt, angular_momentum = totals.clip(
+        min=[[[1e-300]]] * 3 + [[[-np.inf]]] * 5
+    )
+    radius = (radii[1:, None] + radii[:-1, None]) / 2
+    field = [
+        pt / carrier,
+        tt / carrier,
+        axial_flux / rho,
+        angular_momentum / (carrier * radius),
+        radial_flux / rho,
+        rho / length,
+    ]
+    return np.stack(field), filling

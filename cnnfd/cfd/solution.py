@@ -1,39 +1,44 @@
-"""What a reader hands over: structured zones whose arrays stay on disk until a part is asked for."""
+"""What every reader hands over: zones whose arrays are as the file has them, and stay on disk until asked for."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-Region = tuple[slice | int, ...]
+from cnnfd.cfd.mesh import Cloud, Structured, Unstructured
+from cnnfd.cfd.stored import Stored
+
+COORDINATES = ("CoordinateX", "CoordinateY", "CoordinateZ")
+
+
+class Dimensions(NamedTuple):
+    """Powers of the base units."""
+
+    mass: int = 0
+    length: int = 0
+    time: int = 0
+    temperature: int = 0
+
+
+Conversion = tuple[float, float]  # SI = stored x scale + offset
 
 
 @dataclass(frozen=True)
 class Zone:
-    """Vertex data in SI units under the CGNS standard's names; any array can be sliced like NumPy's."""
-
     name: str
-    family: str | None
-    coordinates: tuple[Any, Any, Any]
-    arrays: dict[str, Any]
-    patches: list[tuple[set[str], Region]] = field(default_factory=list)  # names of each, and its nodes
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.coordinates[0].shape)
-
-    @property
-    def is_volume(self) -> bool:
-        return sum(size > 1 for size in self.shape) == 3
-
-    @property
-    def whole(self) -> Region:
-        return (slice(None),) * len(self.shape)
-
-    def cylindrical(self, axis: str, region: Region) -> np.ndarray:
-        """(3, ...): distance along the flow, radius, and angle, right-handed about the flow direction."""
-        axial, first, second = turned([np.asarray(c[region], float) for c in self.coordinates], axis)
-        return np.stack([axial, np.hypot(first, second), np.arctan2(second, first)])
+    mesh: Structured | Unstructured | Cloud
+    coordinates: tuple[Stored, ...]
+    arrays: dict[str, Stored]  # by the file's own names
+    at_cells: bool = False
+    family: str | None = None
+    no_flow: str | None = None  # why there are no arrays
+    # The nodes of the boundary patches with a name, and every name that a patch has.
+    patch: Callable[[str], list[np.ndarray]] = lambda name: []
+    patch_names: Callable[[], set[str]] = set
+    # What the file says of an array's unit. It may refuse.
+    to_si: Callable[[str, Dimensions], Conversion] = lambda name, dimensions: (1.0, 0.0)
+    remarks: list[str] = field(default_factory=list)
 
 
 def turned(vector: list[np.ndarray], axis: str) -> list[np.ndarray]:

@@ -44,14 +44,14 @@ class Part:
             write_bytes(self.refusal, f"{self.source}: {error}".encode())
 
     def _flow(self) -> dict[str, np.ndarray]:
-        fields, edges, inlet = extract(self.source, self.machine, self.rpm)
+        fields, edges, inlet, checks = extract(self.source, self.machine, self.rpm)
         for name, measured in zip(INLET, inlet, strict=True):
             if abs(self.stated_inlet.get(name, measured) / measured - 1) > INLET_TOLERANCE:
                 raise InputError(
                     f"the table gives {name} as {self.stated_inlet[name]:g}, but the solution has "
                     f"{measured:g}. Correct the column, in SI units, or remove it"
                 )
-        return {"fields": fields, "edges": edges}
+        return {"fields": fields, "edges": edges, "checks": checks}
 
 
 class Archive:

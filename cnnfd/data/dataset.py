@@ -15,6 +15,7 @@ from cnnfd.aero.annulus import Annulus, span_centres
 from cnnfd.aero.averaging import INTEGRALS, VARIABLES, plane_integrals
 from cnnfd.aero.machine import Machine
 from cnnfd.aero.performance import OVERALL, MeanLine
+from cnnfd.cfd.checks import CHECKS
 from cnnfd.data.cases import INLET, Cases
 from cnnfd.errors import InputError
 from cnnfd.files import (
@@ -38,6 +39,7 @@ class Dataset:
     cases: Cases
     annulus: Annulus
     integrals: np.ndarray  # (case, integral, plane)
+    checks: np.ndarray  # (case, check): NaN for flows that were not read from CFD files
     record: dict[str, Any]
     rows: np.ndarray  # where each case is in the file
 
@@ -58,6 +60,7 @@ class Dataset:
                 cases,
                 Annulus(file["edges"][()]),
                 file["integrals"][()],
+                file["checks"][()],
                 json.loads(file.attrs["record"]),
                 np.arange(len(cases)),
             )
@@ -72,6 +75,7 @@ class Dataset:
             cases=self.cases.take(rows),
             annulus=self.annulus[rows],
             integrals=self.integrals[rows],
+            checks=self.checks[rows],
             rows=self.rows[rows],
         )
 
@@ -87,8 +91,8 @@ class Dataset:
     def flows(self) -> Iterator[dict[str, np.ndarray]]:
         """One case at a time, as `write_dataset` takes them."""
         with _reading(self.path) as file:
-            for row, edges in zip(self.rows, self.annulus.edges, strict=True):
-                yield {"fields": file["fields"][row], "edges": edges}
+            for row, edges, checks in zip(self.rows, self.annulus.edges, self.checks, strict=True):
+                yield {"fields": file["fields"][row], "edges": edges, "checks": checks}
 
     def require_layout(self, machine: Machine, owner: str) -> None:
         for name, theirs in machine.layout().items():
@@ -111,7 +115,10 @@ class Dataset:
 
     def performance(self) -> pl.DataFrame:
         inlet = dict(zip(INLET, self.inlet.T, strict=True))
-        return pl.DataFrame({"case": self.cases.labels} | self.mean_line().overall() | inlet | self.cases.notes)
+        checks = {f"check.{name}": values.round(7) for name, values in zip(CHECKS, self.checks.T, strict=True)}
+        return pl.DataFrame(
+            {"case": self.cases.labels} | self.mean_line().overall() | inlet | checks | self.cases.notes
+        )
 
 
 def is_dataset(path: Path) -> bool:
@@ -170,6 +177,7 @@ def write_dataset(
         "group": cases.groups,
         "variables": VARIABLES,
         "integral_names": INTEGRALS,
+        "check_names": CHECKS,
         "planes": machine.planes,
         "note_names": list(cases.notes),
     } | {f"notes/{index}": note for index, note in enumerate(cases.notes.values())}
@@ -189,6 +197,7 @@ def write_dataset(
         for row, flow in zip(range(len(cases)), flows, strict=True):
             annulus = Annulus(flow["edges"])
             derived = {
+                "checks": flow.get("checks", np.full(len(CHECKS), np.nan)),
                 "integrals": plane_integrals(flow["fields"], annulus),
                 "area": np.stack([annulus.axial_area, annulus.radial_area]) / machine.grid.pitch,
                 "radius": annulus.radius,

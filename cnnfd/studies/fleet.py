@@ -119,7 +119,7 @@ def limit_margin(model: Model, roster: Roster, result: Answer) -> np.ndarray:
 
 def table(model: Model, roster: Roster, result: Answer) -> pl.DataFrame:
     names, (builds, points) = model.frame.inputs.names, result.status.shape
-    numbers = {}
+    numbers: dict[str, np.ndarray] = {}
     for name, value in result.values.items():
         if name.removesuffix(CHANGE) != EXIT_FLOW or EXIT_FLOW not in names:  # an input is no prediction
             numbers |= {

@@ -63,7 +63,7 @@ def verdicts(model: Model, roster: Roster, bounds: Bounds, draws: np.ndarray, re
         {
             "blank": named(np.isnan(roster.builds), names),
             "status": pl.Series([None, *(one.text for one in list(Status)[1:])]).gather(status),
-            "outside": named(result.responsible[:, bounds.points].any(axis=1), names),
+            "outside": named(result.responsible[:, bounds.points].max(axis=1), names),
         }
     )
     reason = pl.coalesce(

@@ -1,6 +1,7 @@
 """Derivatives at one point, and Sobol's shares of the variance, by input and by row."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -40,7 +41,7 @@ def sensitivity(
         names = np.array(inputs.names) if number < len(groups) else owners
         for index, quantity in enumerate(QUANTITIES):
             slope = slopes[group[0], index] if len(group) == 1 else np.nan
-            line = {"quantity": quantity, "name": TOGETHER.join(dict.fromkeys(names[group]))}
+            line: dict[str, Any] = {"quantity": quantity, "name": TOGETHER.join(dict.fromkeys(names[group]))}
             line |= {"derivative": slope, "over_range": slope * (inputs.high - inputs.low)[group[0]]}
             line |= dict(zip(("share", "total_share"), shares[:, number, index], strict=True))
             lines.append(line | {"confounded": TOGETHER in line["name"]})

@@ -17,6 +17,7 @@ from cnnfd.surrogate.quantities import Key, Quantities, from_arrays, joined, tak
 
 COVERAGE = 0.9
 FEW_CASES = 19  # below this the sample quantile is unsteady, and Student's t sets a floor
+NO_ANSWER = 1e12  # the error of a held-out prediction that is no number, as an unconverged network gives
 MOST_SCORES = 100_000
 
 
@@ -49,7 +50,7 @@ class Calibration:
             errors = (values - truth[key]) / calibration._spread(held_out, key)
             calibration.widths[key] = _width(errors)
             if key[0] == "overall":
-                scaled[key[1]] = np.nan_to_num(errors) / (np.linalg.norm(np.nan_to_num(errors)) or 1)
+                scaled[key[1]] = (finite := np.where(np.isfinite(errors), errors, 0)) / (np.linalg.norm(finite) or 1)
         if scaled:
             columns = np.stack([scaled[name] for name in OVERALL], axis=1)
             calibration.correlation[:] = np.where(calibration.correlation, 1, columns.T @ columns)
@@ -86,6 +87,7 @@ def _rms(values: np.ndarray) -> np.ndarray:
 
 def _width(errors: np.ndarray) -> np.ndarray:
     """The half-width at each place, from scaled errors (case, ...). A plane's places share one quantile."""
+    errors = np.nan_to_num(errors, nan=NO_ANSWER, posinf=NO_ANSWER, neginf=NO_ANSWER)
     count, rms = len(errors), _rms(errors)
     flat = errors.reshape(count, errors.shape[1] if errors.ndim > 1 else 1, -1)
     if flat.shape[2] * count > MOST_SCORES:

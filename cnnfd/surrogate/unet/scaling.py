@@ -7,7 +7,7 @@ import numpy as np
 from cnnfd.aero.averaging import plane_integrals
 from cnnfd.surrogate import encoding
 from cnnfd.surrogate.method import Examples, Points, Problem
-from cnnfd.surrogate.regression import Ridge, standard_scale
+from cnnfd.surrogate.regression import Ridge
 
 LEAST_RESIDUAL = 0.01  # of a code's standard deviation
 
@@ -59,7 +59,10 @@ class Deviations:
         # Half of the variance is the whole machine's, so that a quiet plane's noise does not count as much.
         scale = np.sqrt((variance + variance.mean(axis=1, keepdims=True)) / 2) + np.float32(1e-5)
         features, codes = training.points.features, _codes(problem, training)
-        mean, deviation = standard_scale(codes)
+        mean, deviation = codes.mean(axis=0), codes.std(axis=0)
+        # A code that never changes, like a stator's work, must not be given a scale on which the head's noise counts.
+        floor = 1e-3 * deviation.max(axis=1, keepdims=True) + 1e-9 * np.abs(mean).max(axis=1, keepdims=True)
+        deviation = np.maximum(deviation, floor + 1e-30)
         standard = (codes - mean) / deviation
         residual = (standard - Ridge.fit(features, standard)(features)).std(axis=0)
         return cls(_shapes(baseline)[0], scale, mean, deviation * residual.clip(LEAST_RESIDUAL))

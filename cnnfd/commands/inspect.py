@@ -1,0 +1,137 @@
+from __future__ import annotations
+
+from dataclasses import KW_ONLY
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pydantic.dataclasses import dataclass
+
+from cnnfd.commands.job import SETTINGS, Job
+from cnnfd.errors import InputError, listing
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from cnnfd.aero.machine import Machine
+
+
+@dataclass(frozen=True, config=SETTINGS)
+class Inspect:
+    """Say what a CFD file, a dataset or a model holds. From a CFD file, also draft the machine file."""
+
+    path: Path
+    """The file, or the model's folder."""
+    _: KW_ONLY
+    output: Path | None = None
+    """Write the draft to this file, as well as printing it."""
+    machine: Path | None = None
+    """An earlier draft, whose 'files' section says how to read the CFD file."""
+    overwrite: bool = False
+    """Replace that file."""
+
+
+class Contents(NamedTuple):
+    summary: str
+    draft: str | None = None  # YAML
+
+
+def run(settings: Inspect) -> Contents:
+    from cnnfd.data.dataset import is_dataset
+    from cnnfd.files import refuse_overwrite, write_bytes
+
+    path = settings.path
+    if not path.exists():
+        raise InputError(f"{path}: there is no such file or folder. Check the path")
+    if settings.output and settings.output.exists() and not settings.overwrite:
+        raise refuse_overwrite(settings.output)
+    is_model = path.suffix == ".safetensors" or any(path.glob("*.safetensors"))
+    contents = (
+        _of_model(path if path.is_dir() else path.parent)
+        if is_model
+        else _of_dataset(path)
+        if is_dataset(path)
+        else _of_solution(settings)
+    )
+    if settings.output:
+        if contents.draft is None:
+            raise InputError(f"{path}: {contents.summary.splitlines()[-1]}")
+        write_bytes(settings.output, contents.draft.encode())
+    return contents
+
+
+def _of_solution(settings: Inspect) -> Contents:
+    from cnnfd.aero.machine import Files, Machine
+    from cnnfd.cfd.description import described
+    from cnnfd.cfd.readers import kind_of, read
+    from cnnfd.data.yaml_file import read_yaml
+
+    files = read_yaml(settings.machine, Machine).files if settings.machine else Files()
+    try:
+        lines, machine, remarks = read(settings.path, files, described, files)
+    except InputError as error:
+        raise InputError(f"{settings.path}: {error}") from None
+    summary = "\n".join([f"{settings.path}: {kind_of(settings.path)}", *lines, *(() if machine else remarks)])
+    return Contents(
+        summary, _yaml(machine, [f"A draft from {settings.path.name}. Check it.", *remarks]) if machine else None
+    )
+
+
+def _yaml(machine: dict[str, Any], remarks: list[str]) -> str:
+    """A line for each row."""
+    import yaml
+
+    def inline(value: Any) -> str:
+        return yaml.safe_dump(
+            [value], default_flow_style=True, sort_keys=False, width=1000, allow_unicode=True
+        ).strip()[1:-1]
+
+    lines = [f"# {' '.join(remark.split())}" for remark in remarks]
+    for key, value in machine.items():
+        lines += ["rows:", *(f"  - {inline(row)}" for row in value)] if key == "rows" else [f"{key}: {inline(value)}"]
+    return "\n".join(lines) + "\n"
+
+
+def _of_dataset(path: Path) -> Contents:
+    from cnnfd.data.dataset import Dataset
+    from cnnfd.studies.evaluation import HEADLINE
+
+    dataset = Dataset.open(path)
+    performance, cases = dataset.performance(), dataset.cases
+    results = performance.select(*HEADLINE, "^check\\..*$").fill_nan(None)
+    lines = [f"{path}: {'predictions' if dataset.record.get('predicted') else 'a dataset'}. Cases: {len(dataset)}."]
+    lines += [_layout(dataset.machine), *_ranges(cases.names, cases.values.min(axis=0), cases.values.max(axis=0))]
+    lines += [f"  {column.name}: {column.min()!s:.8} to {column.max()!s:.8}" for column in results.select(*HEADLINE)]
+    lines += [
+        f"  {column.name}: at most {column.to_numpy().max():.2%}"
+        for column in results.drop(HEADLINE)
+        if not column.has_nulls()
+    ]
+    lines += [f"Set aside: {label}, {cause}" for label, cause in dataset.record.get("set_aside", {}).items()]
+    return Contents("\n".join(lines))
+
+
+def _of_model(folder: Path) -> Contents:
+    from cnnfd.surrogate.model import Model
+
+    model = Model.load(folder)
+    record, inputs = model.record, model.frame.inputs
+    lines = [
+        f"{folder}: a {record['method']} model of {len(model.seen)} cases, with the baseline {record['baseline']}."
+    ]
+    lines += [_layout(model.machine), *_ranges(inputs.names[:-2], inputs.low, inputs.high)]
+    return Contents("\n".join([*lines, f"Written by cnnfd {record.get('cnnfd_version')}, with seed {record['seed']}."]))
+
+
+def _layout(machine: Machine) -> str:
+    return f"Rows: {listing(machine.row_names, 50)}. Planes of {machine.grid.span} x {machine.grid.pitch}."
+
+
+def _ranges(names: list[str], low: np.ndarray, high: np.ndarray) -> list[str]:
+    return [f"  {name}: {a:.6g}" + f" to {b:.6g}" * bool(a != b) for name, a, b in zip(names, low, high, strict=False)]
+
+
+def show(settings: Inspect, contents: Contents) -> None:
+    print("\n\n".join(filter(None, contents)).rstrip())
+
+
+inspect = Job(Inspect, show, run=run)

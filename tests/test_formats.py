@@ -1,0 +1,228 @@
+"""Other people's files, damaged files, and `inspect`."""
+
+import shutil
+from pathlib import Path
+
+import layouts
+import numpy as np
+import pytest
+import yaml
+from cgns_writer import write_cgns
+from conftest import SHARED, finished, needs_shared
+from synthetic import Synthetic
+from vtkmodules.util.numpy_support import vtk_to_numpy
+
+import cnnfd
+from cnnfd.aero.machine import Files, Machine
+from cnnfd.cfd import names
+from cnnfd.cfd.cutting import pieces_at
+from cnnfd.cfd.extraction import extract
+from cnnfd.cfd.readers import read
+from cnnfd.cfd.resampling import enclosed
+from cnnfd.cfd.stations import Placed, at_position
+from cnnfd.commands.demo import EXAMPLE
+
+STAGE = Synthetic()
+MACHINE = Machine.model_validate(STAGE.machine())
+FORMATS = SHARED / "formats"
+# Each file with a flow, and the solution that VTK takes from it.
+PLAIN = """StaticMixer.cgns tut21.cgns tut21_hdf5.cgns multi.cgns sqnz_s.adf.cgns sqnz_s.hdf.cgns particles_example.cgns
+cgnslib_vers-4400.cgns conv_nozzle_000_vol.cgns conv_nozzle_000_surf.cgns sqnz_unstruct_2dom.hdf"""
+FLOWS = dict.fromkeys(PLAIN.split()) | {
+    "SquaredNozzle-09-R.adf": "FlowSolution#Init",
+    "sparc1.cgns": "CellCenterSolutionAtStep00001",
+}
+
+
+def contents(zones):
+    """Each zone's points, arrays, and the mean of each cell's corners."""
+    found = {}
+    for zone in zones:
+        points = np.stack([stored.read().ravel() for stored in zone.coordinates], axis=1)
+        middles = np.zeros((zone.mesh.cell_count, 3))
+        for block in zone.mesh.blocks() if hasattr(zone.mesh, "blocks") else ():
+            middles[np.asarray(block.numbers)] = [
+                points[np.unique(nodes) - block.first_node].mean(axis=0) for nodes in block.nodes
+            ]
+        found[zone.name] = points, {name: stored.read().ravel() for name, stored in zone.arrays.items()}, middles
+    return found
+
+
+@needs_shared("formats")
+@pytest.mark.parametrize(("name", "solution"), FLOWS.items())
+def test_public_files_read_as_vtk_reads_them(name, solution):
+    from vtkmodules.vtkIOCGNSReader import vtkCGNSReader
+
+    ours, reader = read(FORMATS / name, Files(solution=solution), contents), vtkCGNSReader()
+    reader.SetFileName(str(FORMATS / name))
+    reader.UpdateInformation()
+    reader.EnableAllCellArrays()
+    reader.EnableAllPointArrays()
+    reader.SetUseUnsteadyPattern(False)
+    reader.Update()
+    base, compared = reader.GetOutput().GetBlock(0), 0
+    assert base.GetNumberOfBlocks() == len(ours)
+    for index in range(len(ours)):
+        grid, (points, arrays, middles) = base.GetBlock(index), ours[base.GetMetaData(index).Get(base.NAME()).strip()]
+        theirs = vtk_to_numpy(grid.GetPoints().GetData())
+        assert (theirs == points).all()
+        for own, values in arrays.items():
+            for data in (grid.GetPointData(), grid.GetCellData()):
+                array, component = (
+                    (data.GetArray(own), ...)
+                    if data.HasArray(own)
+                    else (data.GetArray(own[:-1].rstrip("_")), "XYZ".find(own[-1]))
+                )
+                if array and len(values) == array.GetNumberOfTuples():
+                    compared += 1
+                    assert (vtk_to_numpy(array)[:, component] == values).all(), own
+        for cell in range(0, len(middles), 37) if middles.any() else ():
+            assert vtk_to_numpy(grid.GetCell(cell).GetPoints().GetData()).mean(axis=0) == pytest.approx(
+                middles[cell], abs=1e-5
+            )
+    assert compared == sum(len(arrays) for _, arrays, _ in ours.values()) > 0
+
+
+@needs_shared("formats")
+def test_the_old_element_codes_and_a_choice_of_times():
+    old, new = (read(FORMATS / f"cgnslib_vers-{version}.cgns", Files(), contents) for version in (3000, 4400))
+    for ours, theirs in zip(*(next(iter(zones.values())) for zones in (old, new)), strict=True):
+        np.testing.assert_equal(ours, theirs)
+    with pytest.raises(cnnfd.InputError, match="solution: NAME"):
+        read(FORMATS / "sparc1.cgns", Files(), lambda zones: pieces_at([at_position([Placed(zones[0], MACHINE)], 0.5)]))
+
+
+@needs_shared("formats")
+@pytest.mark.parametrize("name", ["sqnz_s.adf.cgns", "sqnz_s.hdf.cgns"])
+def test_a_real_nozzles_mass_flow_is_the_same_on_every_cut(name):
+    def mass_flows(zones):
+        placed = [Placed(zone, MACHINE) for zone in zones]
+        stations = [at_position(placed, x) for x in np.linspace(-1.1, 0.9, 9)]
+        for station, pieces in zip(stations, pieces_at(stations, with_flow=False), strict=True):
+            total = 0
+            for piece in pieces:
+                flux = piece.placed.zone.arrays["MomentumX"].take(
+                    np.concatenate([cells.numbers for cells in piece.blocks])
+                )
+                for _, r, angle, values in piece.polygons(station, flux[None], 1):
+                    total += np.abs(enclosed(r * np.cos(angle), r * np.sin(angle))) @ values.mean(axis=0)
+            yield total
+
+    flows = read(FORMATS / name, Files(), lambda zones: list(mass_flows(zones)))
+    assert 0.41 < min(flows) < max(flows) < 0.423
+
+
+@needs_shared("formats")
+def test_every_public_file_is_described_or_refused_and_none_passes_for_our_machine():
+    for path in sorted(FORMATS.iterdir()):
+        with pytest.raises(cnnfd.InputError) as refusal:
+            extract(path, MACHINE, 8000)
+        assert "damaged" not in str(refusal.value), path.name
+        if path.suffix not in (".msh", ".md"):
+            assert "Zones: " in cnnfd.inspect(path).summary
+
+
+def samples(folder):
+    small = STAGE.zones((11, 3, 5))
+    write_cgns(folder / "structured.cgns", small)
+    layouts.write_unstructured(folder / "mixed.cgns", small, "mixed", offsets=False)
+    layouts.write_unstructured(folder / "polyhedra.cgns", small, "polyhedra")
+    layouts.write_vtk(folder / "grid.vtu", small)
+    layouts.write_vtk(folder / "grid.vtk", small)
+    for name in ("structured", "mixed", "polyhedra") if shutil.which("cgnsconvert") else ():
+        finished("cgnsconvert", "-a", folder / f"{name}.cgns", folder / f"{name}.adf")
+    return sorted(folder.iterdir())
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_damaged_files_are_refused_and_crash_nothing(tmp_path):
+    random = np.random.default_rng(0)
+    for path in samples(tmp_path):
+        whole, broken = path.read_bytes(), tmp_path / f"broken{path.suffix}"
+        extract(path, MACHINE, 8000)
+        for share in (0, 0.001, 0.3, 0.8):
+            broken.write_bytes(whole[: int(share * len(whole))])
+            with pytest.raises(cnnfd.InputError):
+                extract(broken, MACHINE, 8000)
+        # Scrambled HDF5 and VTK structure is those libraries' business; the ADF parser is ours.
+        refusals = 0
+        for _ in range(80 if path.suffix == ".adf" else 0):
+            content = np.frombuffer(whole, np.uint8).copy()
+            content[random.integers(len(content), size=12)] = random.choice([0, 255, 70, 57, 127], 12)
+            broken.write_bytes(content.tobytes())
+            try:
+                assert np.isfinite(extract(broken, MACHINE, 8000).fields).all()
+            except cnnfd.InputError:
+                refusals += 1
+        assert refusals > 5 or path.suffix != ".adf"
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"), [("a.res", "CFX"), ("a.cas.h5", "Fluent"), ("a.plt", "Tecplot"), ("a.foam", "foamToVTK")]
+)
+def test_other_formats_get_advice(tmp_path, refused, name, advice):
+    (tmp_path / name).write_bytes(b"\x00\x01 something")
+    refused(["inspect", tmp_path / name], name, advice)
+
+
+def test_no_spelling_stands_for_two_variables():
+    spellings = [spelling for own in names._spellings().values() for spelling in set(own)]
+    assert {spelling for spelling in spellings if spellings.count(spelling) > 1} == set()
+
+
+def drafted(path, tmp_path):
+    cnnfd.inspect(path, output=tmp_path / "draft.yaml", overwrite=True)
+    return yaml.safe_load((tmp_path / "draft.yaml").read_text())
+
+
+def rows_of(machine):
+    return [(row["name"], row["blades"], row["rotating"]) for row in machine["rows"]]
+
+
+@pytest.mark.parametrize("passages", [1, 3])
+def test_a_draft_finds_the_axis_units_blades_and_gaps(tmp_path, passages):
+    """Blades are cut out of the passages, and the mesh is in millimetres along -z."""
+    zones, (a, s, p) = {}, np.meshgrid(*(np.linspace(0, 1, size) for size in (21, 5, 9)), indexing="ij")
+    thickness = 0.15 * np.sqrt((1 - ((a - 0.5) / 0.2) ** 2).clip(0))
+    for index, passage in np.ndindex(2, passages):
+        zone = STAGE.zone(index, STAGE.place(index, a, s, passage + thickness / 2 + p * (1 - thickness)))
+        for quantity, scale in (("Coordinate", 1000), ("Velocity", 1)):
+            x, y, z = (zone[quantity + axis] * scale for axis in "XYZ")
+            zone |= {f"{quantity}X": y, f"{quantity}Y": z, f"{quantity}Z": -x}
+        zones[f"block {index} {passage}"] = zone
+    write_cgns(tmp_path / "a.cgns", zones)
+    machine = drafted(tmp_path / "a.cgns", tmp_path)
+    assert (machine["axis"], machine["files"], rows_of(machine)) == (
+        "-z",
+        {"length_unit": "mm"},
+        rows_of(STAGE.machine()),
+    )
+    assert 0.7 < machine["rows"][0]["exit"] / -0.05 < 1
+    assert "about 8000 rpm" in (tmp_path / "draft.yaml").read_text()
+    extract(tmp_path / "a.cgns", Machine.model_validate(machine), 8000)
+
+
+def test_a_draft_from_real_surfaces_is_their_machine_file(tmp_path):
+    machine, expected = (
+        drafted(min(EXAMPLE.glob("planes/*")), tmp_path),
+        yaml.safe_load((EXAMPLE / "machine.yaml").read_text()),
+    )
+    assert machine["rows"] == expected["rows"] and machine["inlet"] == expected["inlet"]
+
+
+@needs_shared("multall")
+@pytest.mark.parametrize(
+    ("file", "known"),
+    [("rans/volumes/baseline.cgns", "rans/volumes.yaml"), ("multall/3stage.cgns", "multall/machine.yaml")],
+)
+def test_a_draft_from_a_real_volume_works_as_it_stands(tmp_path, file, known):
+    machine = drafted(SHARED / file, tmp_path)
+    assert rows_of(machine) == rows_of(yaml.safe_load((SHARED / known).read_text()))
+    assert "Every station was tried" in (text := (tmp_path / "draft.yaml").read_text()) and "disagree" not in text
+
+
+def test_datasets_and_models_are_described(archive, models):
+    assert "Cases: 30" in (summary := cnnfd.inspect(archive / "data.h5").summary) and "check.mass_change" in summary
+    assert (
+        "a unet model" in (summary := cnnfd.inspect(Path(models / "unet")).summary) and "clearance.R1: 0.000" in summary
+    )
