@@ -19,11 +19,12 @@ class Cost(NamedTuple):
         return f"{self.seconds:.1f} s, {self.megabytes:.0f} MB"
 
 
-def measured(*words: object, **options) -> Cost:
+def measured(*words: object, watch: bool = True, **options) -> Cost:
+    """Watching the memory takes some time from a command that needs every core."""
     start, peak = time.perf_counter(), 0
     with subprocess.Popen([str(word) for word in words], stdout=subprocess.DEVNULL, **options) as process:
         parent = psutil.Process(process.pid)
-        while process.poll() is None:
+        while watch and process.poll() is None:
             with contextlib.suppress(psutil.NoSuchProcess):
                 peak = max(peak, sum(one.memory_info().rss for one in (parent, *parent.children(recursive=True))))
             time.sleep(0.02)

@@ -1,0 +1,70 @@
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from conftest import ROOT, finished
+from make_reference import PAGE, reference
+
+import cnnfd
+from cnnfd.aero.machine import Files, Machine
+from cnnfd.batch.site import Resources, Site
+from cnnfd.cli import parser
+from cnnfd.commands.pipeline import JobFile
+from cnnfd.data.sampling import Space
+from cnnfd.data.yaml_file import read_yaml
+from cnnfd.studies.limits import LimitFile
+from cnnfd.studies.optimisation import Goal
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SCHEMAS = {
+    "axis": Machine,
+    "files": Files,
+    "confidence": LimitFile,
+    "maximise": Goal,
+    "method": Space,
+    "output": JobFile,
+}
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+def test_the_reference_is_current():
+    assert PAGE.read_text(encoding="utf-8") == reference()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_commands_and_yaml_are_valid(page, tmp_path):
+    for target, _, heading in re.findall(r"\]\((?!http)([^)#]+)(#(.*?))?\)", page.read_text(encoding="utf-8")):
+        assert (page.parent / target).exists()
+        assert (
+            not heading
+            or f"# {heading.replace('-', ' ')}\n" in (page.parent / target).read_text(encoding="utf-8").lower()
+        )
+    for line in re.findall(r"^cnnfd (?!.*')([^#\n]*)", "".join(blocks(page, "sh")), re.MULTILINE):
+        parser(line.split()[0]).parse_args(line.split())
+    for block in blocks(page, "yaml"):
+        first = block.partition(":")[0]
+        (tmp_path / "block.yaml").write_text(block.removeprefix("files:"), encoding="utf-8")
+        read_yaml(tmp_path / "block.yaml", SCHEMAS[first])
+
+
+def test_every_key_of_a_site_is_documented():
+    page = (ROOT / "docs/cluster.md").read_text(encoding="utf-8")
+    assert [key for key in (*Site.model_fields, *Resources.model_fields) if f"`{key}`" not in page] == []
+
+
+def test_the_readmes_python_runs(demo, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("cnnfd-demo").symlink_to(demo)
+    (code,) = blocks(PAGES[0], "python")
+    exec(code)
+    assert "mass_flow" in capsys.readouterr().out
+
+
+def test_help_loads_nothing_heavy():
+    code = "import sys, cnnfd.cli; cnnfd.cli.parser(); print({'numpy', 'polars', 'torch', 'h5py'} & set(sys.modules))"
+    assert finished(sys.executable, "-c", code).stdout.strip() == "set()"
+    assert all(parser(job).format_help() for job in cnnfd.JOBS)
