@@ -31,7 +31,7 @@ def report(name: str, data: Path, scratch: Path, **options) -> None:
     )
     print("  coverage", *(f"{line['coverage']:.0%}" for line in lines), end="; ")
     print("half-width over MAE", *(f"{line['half_width'] / line['mae']:.1f}" for line in lines))
-    levels = evaluation.metrics.filter(place="all").group_by("level", maintain_order=True).mean()
+    levels = evaluation.metrics.filter(place="all")["level", "coverage"].group_by("level", maintain_order=True).mean()
     print("  coverage by level", *(f"{level} {share:.0%}" for level, share in levels["level", "coverage"].rows()))
 
 

@@ -1,6 +1,7 @@
 """Reading users' text, and writing outputs that are whole or absent and say where they came from."""
 
 import hashlib
+import io
 import json
 import os
 import re
@@ -30,6 +31,11 @@ def read_text(path: Path, limit: int) -> str:
         raise InputError(f"{path}: it is not UTF-8 text. Save it as such (in Excel, 'CSV UTF-8')") from None
 
 
+def home_expanded(path: Path) -> Path:
+    """A leading ~name that is no user's stays as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def sync(path: Path) -> None:
     with path.open("rb") as file:
         os.fsync(file.fileno())
@@ -46,6 +52,29 @@ def atomic(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+class PatientFile(io.FileIO):
+    """Keeps a failed write's error for later. HDF5 crashes the process when it cannot close a file on a full disk."""
+
+    error: OSError | None = None
+
+    def write(self, content: Any) -> int:
+        rest = whole = memoryview(content).cast("B")
+        try:
+            while rest:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = OSError(error.errno, error.strerror, str(self.name))
+        return len(whole)
+
+    def raise_if_failed(self) -> None:
+        if self.error:
+            raise self.error
+
+    def __exit__(self, *details: Any) -> None:
+        super().__exit__(*details)
+        self.raise_if_failed()
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -35,7 +35,7 @@ class Study:
     def planned(self) -> pl.DataFrame:
         """A plan is drawn once, since another SciPy might draw other cases from the same seed."""
         tables = []
-        for plan in sorted(self.folder.glob("plan-*.yaml")):
+        for plan in sorted(self.folder.glob("plan-*.yaml"), reverse=True):
             if not plan.with_suffix(".csv").exists():
                 write_csv(
                     plan.with_suffix(".csv"),

@@ -1,5 +1,6 @@
 """Fleets of the synthetic machine, whose every figure has a closed form."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -90,7 +91,7 @@ def test_sharded_resumed_and_single_runs_agree_and_a_missing_shard_is_noticed():
         ({"points": "point,rpm,throttle\na,7800,"}, ["point 'a' has a blank for throttle"]),
         ({"points": "point,rpm,throttle,pressure_ratio\na,7800,0,1.2"}, ["point 'a' has 2 of", "exactly one"]),
         ({"limits": "limits: [{quantity: polytropic_efficiency, min: 88}]"}, ["limits.yaml, line 1", "0.88"]),
-        ({"limits": "limits: [{quantity: polytropic_efficiency, min_change: -0.3}]"}, ["'-0.3 pt'"]),
+        ({"limits": "limits: [{quantity: polytropic_efficiency, min_change: -0.03}]"}, ["'-0.03 pt'"]),
         ({"limits": "limits: [{quantity: mass_flow, min: 2, point: desing}]"}, ["Did you mean 'design'?"]),
         ({"limits": "limits: [{quantity: mass_flow, min: 3, max: 2}]"}, ["exceeds the greatest"]),
         ({"limits": "limits: [{quantity: mass_flow, min: nan}]"}, ["limits.yaml, line 1"]),
@@ -255,3 +256,35 @@ def test_vtk_reads_the_exported_planes():
     assert corners[0] == pytest.approx([0.005, 0.25, 0], abs=1e-6) and np.arctan2(*corners[2, :0:-1]) == pytest.approx(
         np.pi / 96
     )
+
+
+def test_a_column_that_the_model_ignores_cannot_place_a_point(archive, refused):
+    cnnfd.train(archive / "data.h5", output="by-flow", exit_flow=True, ignore=["throttle"])
+    refused(["fleet", "by-flow", *command("--fill-baseline")[2:]], "trained without throttle", "exit_corrected_flow")
+
+
+def test_at_a_target_a_typo_is_still_named_and_a_limit_on_that_target_is_met(capsys):
+    write(
+        builds=BUILDS + "in mm,1.2\n",
+        points="point,rpm,pressure_ratio\ndesign,7800,1.175\n",
+        limits="limits: [{quantity: pressure_ratio, min: 1.175}]",
+    )
+    results = fleet(limits="limits.yaml")
+    assert results.verdicts["verdict"].to_list() == ["pass"] * 4 + ["no verdict"]
+    assert results.verdicts["reason"][4] == "extrapolating: clearance.R1" and "clearance.R1" in results.remarks[0]
+
+
+def test_blame_is_untouched_by_another_builds_typo_and_spares_what_the_baseline_misses():
+    least = performance()["polytropic_efficiency"][0] + 12 * 0.0004
+    write(limits=f"limits: [{{quantity: polytropic_efficiency, point: design, min: {least}}}]")
+    for builds in (BUILDS, BUILDS + "in mm,1.2\n"):
+        write(builds=builds)
+        blame = fleet(limits="limits.yaml").verdicts["rows_to_blame"]
+        assert blame[1] == "the baseline build (100%)" and abs(int(re.search(r"R1 \((\d+)", blame[3])[1]) - 50) <= 2
+
+
+def test_the_limit_margin_is_at_each_builds_own_speed():
+    write(points="point,rpm,throttle\na,7200,0\nb,8200,0\n", builds="build,clearance.R1\na,0.001\n")
+    expected = performance()["limit_margin"].to_numpy()
+    write(points="point,throttle\na,0\n", builds="build,rpm,clearance.R1\na,7200,0.001\nb,8200,0.001\n")
+    assert performance()["limit_margin"].to_numpy() == pytest.approx(expected, abs=1e-8)

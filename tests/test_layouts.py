@@ -118,6 +118,10 @@ def test_several_passages_or_the_full_annulus(same, passages):
     nodes = [STAGE.nodes(index, (13, 13, 24 * count + 1), count) for index, count in enumerate(counts)]
     write_cgns(FILE, {name: STAGE.zone(index, nodes[index]) for index, name in enumerate(STAGE.rows)})
     same(read())
+    if passages is None:  # any count fits a full ring
+        rotor, stator = STAGE.machine()["rows"]
+        with pytest.raises(cnnfd.InputError, match=f"repeats {counts[0]} times in a turn, and not {counts[0] + 1}"):
+            read(rows=[rotor | {"blades": counts[0] + 1}, stator])
 
 
 @pytest.mark.parametrize("axis", ["x", "y", "z", "-x", "-y", "-z"])
@@ -173,6 +177,8 @@ def test_the_relative_frame_by_the_machine_file_or_by_name(same):
     with pytest.raises(cnnfd.InputError, match="'frame'"):
         read()
     same(read(files={"frame": "relative"}))
+    with pytest.raises(cnnfd.InputError, match="'rpm'"):
+        extract(FILE, Machine.model_validate(STAGE.machine() | {"files": {"frame": "relative"}}), 1.08 * STAGE.rpm)
     changed(lambda arrays, name: conservative(relative(arrays, name), name))
     same(read(files={"frame": "relative"}))
     changed(
@@ -216,6 +222,22 @@ def test_length_units_from_the_machine_file_or_the_grid(same):
         units = text("Kilogram", "Millimeter", "Second", "Kelvin", "Radian", width=32)
         node(zone["GridCoordinates"], "DimensionalUnits", "DimensionalUnits_t", units)
     same(read())
+
+
+def test_units_in_the_arrays_names(same):
+    def with_units(arrays, _):
+        velocity = {
+            f"Velocity[{index}] (m s^-1)": arrays.pop(f"Velocity{axis}")
+            for index, axis in zip("ijk", "XYZ", strict=True)
+        }
+        state = {"Pressure [kPa]": arrays.pop("Pressure") / 1e3, "Temperature (C)": arrays.pop("Temperature") - 273.15}
+        return arrays | velocity | state
+
+    changed(with_units, ("Pressure", "Temperature"))
+    same(read())
+    changed(lambda arrays, _: {name.replace("Pressure", "Pressure [psf]"): v for name, v in arrays.items()})
+    with pytest.raises(cnnfd.InputError, match=r"the unit of 'Pressure \[psf\]'"):
+        read()
 
 
 def test_non_dimensional_values(same):
@@ -269,7 +291,8 @@ def test_a_linked_grid_several_solutions_and_several_bases(same):
         zone["Initial/VelocityX/ data"][...] = 0
     with pytest.raises(cnnfd.InputError, match=r"solutions FlowSolution, Initial.*solution: NAME"):
         read()
-    same(read(files={"solution": "FlowSolution"}))
+    same(flow := read(files={"solution": "FlowSolution"}))
+    assert flow.linked == [Path("grid.cgns").absolute()]
     with h5py.File(FILE, "r+") as file:
         file.copy("Base", "Later")
     with pytest.raises(cnnfd.InputError, match="base: NAME"):
@@ -295,7 +318,8 @@ def test_adf(same, layout):
 @pytest.mark.parametrize("name", ["solution.vtm", "solution.vtu", "solution.vtk"])
 def test_vtk(same, name):
     layouts.write_vtk(Path(name), zones())
-    same(read(name), speed=0.02)
+    same(flow := read(name), speed=0.02)
+    assert flow.linked == sorted(Path.cwd().glob("solution/*"))
     layouts.write_vtk(Path(name), layouts.at_centres(STAGE, SHAPE))
     same(read(name), speed=0.6)
 

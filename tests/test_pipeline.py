@@ -20,6 +20,8 @@ from cnnfd.cli import main
 PREPROCESS = {"job": "preprocess", "cases": "cases.csv", "machine": "machine.yaml", "output": "data.h5"}
 TRAIN = {"job": "train", "data": "data.h5", "output": "model"}
 PREDICT = {"job": "predict", "model": "model", "cases": "new.csv", "output": "prediction"}
+NETWORK = TRAIN | {"method": "unet"}
+SIMULATE = {"job": "simulate", "cases": "new.csv", "command": "touch {file}", "output": "runs"}
 
 
 @pytest.fixture(autouse=True)
@@ -82,7 +84,7 @@ def test_one_step_needs_no_list_and_a_sweep_fills_in_its_keys(archive):
         ([PREPROCESS, TRAIN | {"sead": 1}], ["step 2 (train)", "Did you mean 'seed'?"]),
         ([PREPROCESS, TRAIN | {"resources": {"ranks": 2}}], ["--method modal runs on one rank"]),
         ([PREPROCESS, TRAIN | {"resources": {"shards": 2}}], ["cannot be split"]),
-        ([PREPROCESS, TRAIN | {"method": "unet", "resources": {"gpus": 4}}], ["Set ranks to 4"]),
+        ([PREPROCESS, TRAIN | {"method": "unet", "resources": {"gpus": 4, "ranks": 2}}], ["Set ranks to 4"]),
         ([PREPROCESS | {"resources": {"nodes": 2, "ranks": 3}}], ["do not divide"]),
         ([PREPROCESS | {"resources": {"time": "2:30"}}], ["job.yaml, line", "HH:MM:SS"]),
         ([PREPROCESS | {"resources": {"memory": 16}}], ["with its unit"]),
@@ -91,11 +93,19 @@ def test_one_step_needs_no_list_and_a_sweep_fills_in_its_keys(archive):
         ([PREPROCESS, TRAIN, PREDICT | {"cases": "machine.yaml"}], ["step predict", "no column 'case'"]),
         ([PREPROCESS, TRAIN | {"sweep": {"seed": [0, 1]}}], ["written twice"]),
         ([PREPROCESS, TRAIN | {"after": "later"}], ["no earlier step"]),
+        ([PREPROCESS | {"name": "my data"}], ["letters, digits"]),
+        ([PREPROCESS | {"self": 1}], ["'self' is no setting"]),
+        ([PREPROCESS | {"cases": "~nobody-at-all/cases.csv"}], ["no such file"]),
+        (
+            [PREPROCESS, TRAIN, {"job": "fleet", "model": "model", "builds": "machine.yaml", "output": "f"}],
+            ["not a key"],
+        ),
     ],
 )
 def test_what_can_be_checked_is_checked_before_anything_runs(refused, steps, fragments):
-    refused(["run", job_file(*steps)], *fragments)
-    refused(["run", "job.yaml", "--site", "site.yaml", "--dry-run"], *fragments)
+    refused(["run", job_file(*steps), "--site", "site.yaml", "--dry-run"], *fragments)
+    if "resources" not in steps[-1]:
+        refused(["run", "job.yaml"], *fragments)
     assert not Path("out").exists()
 
 
@@ -120,6 +130,40 @@ def test_a_dry_run_prints_every_script_without_slurm_torch_or_mpi(models):
         assert [text for text in expected if text not in script] == []
         assert finished("bash", "-n", input=script).returncode == 0
     assert "--device cuda" in done.stdout and "wckey" not in done.stdout and not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    ("step", "site", "expected"),
+    [
+        (SIMULATE | {"resources": {"shards": 2}}, {"simulate": {"shards": 9, "ranks": 72}}, "--ntasks=72"),
+        (NETWORK | {"resources": {"ranks": 2}}, {"unet": {"gpus": 4, "ranks": 4}}, "--gpus-per-node=2"),
+        (NETWORK | {"resources": {"nodes": 2}}, {"unet": {"gpus": 4, "ranks": 4}}, "--ntasks=8"),
+        (PREPROCESS | {"resources": {"shards": 3}}, {"preprocess": {"ranks": 16}}, "--array=0-2"),
+        (PREPROCESS | {"sweep": {"n": [1, 2]}, "output": "{n}.h5"}, {"preprocess": {"shards": 5}}, "--array=0-1"),
+    ],
+)
+def test_a_step_overrides_only_what_it_must_of_the_sites_resources(archive, step, site, expected):
+    Path("new.csv").write_text("case,rpm\na,1\nb,2\n")
+    Path("data.h5").symlink_to(archive / "data.h5")
+    assert expected in cnnfd.run(job_file(step, resources=site), site="site.yaml", dry_run=True).preview
+
+
+def test_a_lost_solution_outdates_its_step_and_its_shard_alone():
+    Path("new.csv").write_text("case,rpm\na,1\nb,2\nc,3\n")
+    cnnfd.run(job_file(SIMULATE | {"resources": {"shards": 8}}))
+    assert to_run() == []
+    Path("out/runs/cases/b/1/solution.cgns").unlink()
+    assert to_run() == ["simulate"]
+    scripts = cnnfd.run("job.yaml", site="site.yaml", dry_run=True).preview
+    assert scripts.count("#!/bin/bash") == 2 and "--array" not in scripts
+
+
+def test_the_shell_of_an_interactive_job_is_no_rank():
+    rank = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "4", "SLURM_LOCALID": "0", "SLURM_PTY_PORT": "1"}
+    asking = [sys.executable, "-c", "from cnnfd.batch.ranks import launched; print(launched().size)"]
+    at_a_terminal = [sys.executable, "-c", "import pty, sys; pty.spawn(sys.argv[1:])", *asking]
+    sizes = [finished(*words, env=rank, input="", start_new_session=True).stdout for words in (asking, at_a_terminal)]
+    assert list(map(int, sizes)) == [4, 1]
 
 
 @pytest.mark.parametrize("site", sorted(ROOT.glob("slurm/*.yaml")))

@@ -1,7 +1,10 @@
 import os
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import h5py
+import layouts
 import numpy as np
 import polars as pl
 import pytest
@@ -14,6 +17,7 @@ from cnnfd.aero.averaging import plane_integrals
 from cnnfd.aero.machine import Grid
 from cnnfd.cfd.resampling import conserving, sampled
 from cnnfd.data import archive as archive_module
+from cnnfd.files import PatientFile
 
 COMMAND = ["preprocess", "cases.csv", "--machine", "machine.yaml", "-o", "data.h5"]
 
@@ -70,6 +74,29 @@ def test_only_new_or_changed_cases_are_read_again(own_archive, monkeypatch):
     monkeypatch.setattr(archive_module, "extract", lambda path, *rest: read.append(path.name) or extract(path, *rest))
     assert len(preprocess()) == 30
     assert read == ["3.cgns", "29.cgns"]
+
+
+def test_a_changed_grid_outdates_the_solutions_that_link_to_it(own_archive, monkeypatch):
+    for zone in layouts.each_zone(shutil.copy("3.cgns", "linked.cgns")):
+        del zone["GridCoordinates"]
+        layouts.link(zone, "GridCoordinates", "3.cgns", f"{zone.name}/GridCoordinates")
+    edit(own_archive / "cases.csv", ",3.cgns", ",linked.cgns")
+    Path("job.yaml").write_text("{job: preprocess, cases: cases.csv, machine: machine.yaml, output: data.h5}")
+    cnnfd.run("job.yaml")
+    read, extract = [], archive_module.extract
+    monkeypatch.setattr(archive_module, "extract", lambda path, *rest: read.append(path.name) or extract(path, *rest))
+    preprocess()
+    cnnfd.run("job.yaml")
+    os.utime("3.cgns", (0, 0))
+    cnnfd.run("job.yaml")
+    assert read == ["linked.cgns"]
+
+
+def test_a_full_disk_is_an_error_and_no_crash():
+    with pytest.raises(OSError, match="No space left"), PatientFile("/dev/full", "w+") as stream:
+        stream.truncate = int  # a device has no length
+        with h5py.File(stream, "w") as file:
+            file["values"] = np.zeros(10**5)
 
 
 def test_bad_cases_are_named_and_the_rest_finish(own_archive, capsys, refused):

@@ -96,6 +96,9 @@ def test_labels_and_values_reach_the_solver_as_text():
         ("sh -c './solver.sh {case}'", "would be run as code"),
         ("env A=1 bash -o pipefail -ec 'run {note.x}'", "would be run as code"),
         ("python3 -c 'print({rpm})'", "would be run as code"),
+        ("bash -o errexit -O extglob -c 'run {case}'", "would be run as code"),
+        ("python3 -W ignore -c'print({rpm})'", "would be run as code"),
+        ("perl -I lib -e 1 -E 'say {rpm}'", "would be run as code"),
         ("{case} x", "would be run as code"),
         ("./solver.sh > log", "needs a shell"),
         ("./solver.sh {rmp}", "{rmp} is no column"),
@@ -113,6 +116,32 @@ def test_a_shell_may_take_values_as_arguments():
     table("$(x)")
     solved = cnnfd.simulate("cases.csv", command="""sh -c 'echo "$1" > solution.cgns' sh {case}""", output="runs")
     assert Path("runs", solved["file"][0]).read_text() == "$(x)\n"
+
+
+def test_a_bare_name_never_lets_the_solver_write_on_the_users_file():
+    table("a")
+    for name in ("solution.cgns", "restart.dat"):
+        Path(name).write_text("mine\n")
+    Path("run.sh").write_text('cat "$1" "$(dirname "$0")/restart.dat" >> "$2"; echo new > "$1"')
+    solved = cnnfd.simulate("cases.csv", command="sh run.sh restart.dat solution.cgns", output="runs")
+    assert Path("runs", solved["file"][0]).read_text() == "mine\nmine\n"
+    assert Path("solution.cgns").read_text() == Path("restart.dat").read_text() == "mine\n"
+
+
+def test_neither_a_mistyped_command_nor_a_move_repeats_solved_cases(monkeypatch):
+    table("a")
+    cnnfd.simulate("cases.csv", command=COMMAND, output="runs")
+    with pytest.raises(cnnfd.JobError):
+        cnnfd.simulate("cases.csv", command="false", output="runs", retries=0)
+    monkeypatch.chdir(Path.cwd().rename(Path.cwd().with_name("moved")))
+    assert len(cnnfd.simulate("cases.csv", command=COMMAND, output="runs")) == len(started()) == 1
+
+
+def test_a_full_disk_is_no_failed_case():
+    table("a")
+    with pytest.raises(OSError, match="No space left"):
+        cnnfd.simulate("cases.csv", command="env LC_ALL=C cp cases.csv /dev/full", output="runs")
+    assert not list(Path("runs/cases/a").glob("*.json"))
 
 
 def test_failures_are_retried_and_kept_on_record():

@@ -132,3 +132,40 @@ def test_suggestions_are_new_spread_out_and_go_where_the_data_is_not():
     )
     near.with_row_index("case").write_csv("near.csv")
     assert cnnfd.suggest("model", output="out", count=1, candidates="near.csv")["throttle"][0] == 0.35
+
+
+def test_a_sensitivity_at_a_target_holds_it():
+    Path("target.csv").write_text("point,rpm,mass_flow\ndesign,7800,23\n")
+    lines = cnnfd.sensitivity("model", points="target.csv", output="out", samples=64).inputs.filter(
+        input="clearance.R1"
+    )
+    slopes, gap = (
+        dict(lines["quantity", "derivative"].rows()),
+        cnnfd.Model.load("model").baseline_inputs["clearance.R1"],
+    )
+    ratios = [build(7800, (1 - 23 / 23.4 - 5 * c) / 0.2, c).exact()["pressure_ratio"] for c in (gap, gap + 1e-5)]
+    assert slopes["mass_flow"] == 0 and slopes["pressure_ratio"] == pytest.approx(np.diff(ratios)[0] / 1e-5, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    "plan", ["baseline: false\ninputs: {clearance.R1: [0.0013, 0.0014]}", "inputs: {offset.clearance.R1: [0, 3e-4]}"]
+)
+def test_tolerance_and_fleet_measure_from_the_same_baseline(plan):
+    Path("given.yaml").write_text(f"count: 200\n{plan}")
+    Path("limits.yaml").write_text("limits: [{quantity: polytropic_efficiency, min_change: -0.12 pt}]")
+    options = {"points": "point.csv", "limits": "limits.yaml", "output": "out"}
+    chance = cnnfd.fleet("model", builds="given.yaml", fill_baseline=True, **options).verdicts["probability"].mean()
+    assert cnnfd.tolerance("model", tolerances="given.yaml", **options).yields["yield"][0] == pytest.approx(
+        chance, abs=0.02
+    )
+    assert chance < 0.4
+
+
+def test_a_schedule_is_optimised_across_hot_and_standard_days():
+    standard = cnnfd.Model.load("model").baseline_inputs["inlet_total_temperature"]
+    Path("days.csv").write_text(f"point,rpm,inlet_total_temperature\nstandard,7800,{standard}\nhot,7800,305\n")
+    Path("goal.yaml").write_text("maximise: polytropic_efficiency\nvary: {throttle: range}\neach_point: true")
+    assert (
+        cnnfd.optimise("model", goal="goal.yaml", points="days.csv", output="out").cases["inlet_total_temperature"][1]
+        == 305
+    )

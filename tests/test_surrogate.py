@@ -63,6 +63,24 @@ def test_a_hot_day_is_the_same_machine(modal):
     assert not hot["extrapolating"][0]
 
 
+def test_inlet_conditions_mean_what_they_meant_in_the_table(own_archive, modal):
+    """The boundary lies upstream of the inlet plane, and a back pressure does not scale with the inlet's."""
+    boundary = 1.005 * modal.baseline_inputs["inlet_total_pressure"]
+    table = pl.read_csv("cases.csv").with_columns(inlet_total_pressure=boundary, p2=1e5 * (1 + pl.col("throttle")))
+    table.drop("throttle").write_csv("cases.csv")
+    model = cnnfd.train(cnnfd.preprocess("cases.csv", machine="machine.yaml", output="data.h5").path, output="model")
+    asked = {"rpm": 7700, "p2": 1.05e5, "clearance.R1": 0.0011, "inlet_total_pressure": [boundary, 0.9 * boundary]}
+    performance = model.predict(asked).performance
+    assert performance["mass_flow"][0] == pytest.approx(build(*POINT.values()).exact()["mass_flow"], rel=3e-4)
+    assert performance["extrapolating_inputs"].to_list() == [None, "inlet_total_pressure"]
+
+
+def test_predictions_never_pass_for_cfd(models, archive, tmp_path, refused):
+    cnnfd.predict(models / "modal", archive / "cases.csv", output=tmp_path, fields=True)
+    for job in (["train"], ["evaluate", models / "modal"], ["finetune", models / "modal"], ["merge"]):
+        refused([*job, tmp_path / "fields.h5", "-o", tmp_path / "out"], "holds predictions")
+
+
 def test_a_clearance_in_millimetres_is_flagged_loudly(models, tmp_path, capsys):
     (tmp_path / "new.csv").write_text("case,rpm,throttle,clearance.R1\nm,7700,0,0.001\nmm,7700,0,1\n")
     assert cnnfd.cli.main(["predict", str(models / "modal"), str(tmp_path / "new.csv"), "-o", str(tmp_path)]) == 0

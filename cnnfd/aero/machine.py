@@ -4,7 +4,7 @@ from collections import Counter
 from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Discriminator, Field, PositiveFloat, Tag, model_validator
+from pydantic import BeforeValidator, ConfigDict, Discriminator, Field, PositiveFloat, Tag, model_validator
 
 from cnnfd.aero.gas import AIR, Gas
 from cnnfd.errors import did_you_mean, listing
@@ -142,6 +142,13 @@ class Stage(NamedTuple):
     inlet: int
     exit: int
     rotor: int
+
+
+class FilesOnly(Section):
+    """A machine file that is still being drafted."""
+
+    model_config = ConfigDict(extra="ignore")
+    files: Files = Field(default_factory=Files)
 
 
 class Machine(Section):

@@ -30,6 +30,8 @@ ENDINGS = {
     ),
     r"DUE TO NODE FAILURE|^NODE_FAIL": "its node failed",
 }
+# Reasons for pending that only a change to the job or to the site ends.
+NEVER = r"^(Partition(NodeLimit|TimeLimit|Config)|BadConstraints|Invalid(Account|QOS))|Max\w+Per(Job|Node)|^QOSMin"
 OUR_MESSAGE = r"^(?: *\d+: )?cnnfd: (.*)"
 KILLED = r"srun: error: \S+ tasks? \S+ (Killed|Segmentation fault|Bus error|Aborted|Illegal instruction)"
 
@@ -81,12 +83,25 @@ class Ledger:
 
     def live(self) -> dict[str, slurm.Live]:
         run = self.read()
-        jobs = [job for stage in run["stages"] for job in stage["jobs"].values() if job != LOCAL]
+        jobs = [
+            job
+            for stage in run["stages"]
+            for number, job in stage["jobs"].items()
+            if job != LOCAL and not self.done_file(stage["name"], int(number)).exists()
+        ]
         return slurm.queued(jobs, run["token"])
 
-    def elements(self) -> list[Element]:
+    def is_moving(self) -> bool:
+        """Whether waiting could change anything."""
+        if lease.holder(self.folder):
+            return True
+        run, live = self.read(), self.live().values()
+        stuck = [job for job in live if _why_stuck(job.reason, run)]
+        return any(job not in stuck and not (stuck and job.reason == "Dependency") for job in live)
+
+    def elements(self, ask_slurm: bool = True) -> list[Element]:
         # The queue first: a job that ends between the two looks is then seen to be done, not lost.
-        run, live, is_held = self.read(), self.live(), lease.holder(self.folder) is not None
+        run, live, is_held = self.read(), self.live() if ask_slurm else {}, lease.holder(self.folder) is not None
         elements: list[Element] = []
         accounts: dict[str, str] | None = None
         for stage in run["stages"]:
@@ -98,11 +113,13 @@ class Ledger:
                 job = job or stage["earlier"].get(str(number))
                 log = self.log(name, job) if job and self.log(name, job).exists() else None
                 outcome: tuple[State, str]
-                if self.done_file(name, number).exists():
+                if number not in stage["outdated"] or self.done_file(name, number).exists():
                     outcome = "done", ""
                 elif job in live:
                     state, reason = live[job]
                     outcome = ("pending", reason.replace("None", "")) if state == "PENDING" else ("running", "")
+                    if not is_held and (cause := _why_stuck(reason, run)):
+                        outcome = "failed", cause
                 elif is_held and job in (None, LOCAL):
                     outcome = "running" if job else "pending", ""
                 elif log is None:
@@ -120,6 +137,14 @@ class Ledger:
                     outcome = diagnosis(_part_of(log, name, number), (accounts or {}).get(job, ""))
                 elements.append(Element(name, number, label, *outcome, job, log))
         return elements
+
+
+def _why_stuck(reason: str, run: dict[str, Any]) -> str | None:
+    if re.search(NEVER, reason):
+        return f"SLURM cannot start it ({reason}). Run 'cnnfd cancel', change its resources and submit again"
+    if reason == "JobHeldUser" and not run.get("released"):
+        return "its submission was cut short. Run 'cnnfd cancel' and submit again"
+    return None
 
 
 def diagnosis(log: str, account: str) -> tuple[State, str]:

@@ -26,10 +26,19 @@ class Ranks(NamedTuple):
 
 def launched() -> Ranks:
     for launcher, names in LAUNCHERS.items():
-        if all(name in os.environ for name in names):
+        if all(name in os.environ for name in names) and not (launcher == "srun" and _is_interactive()):
             rank, size, local_rank = (int(os.environ[name]) for name in names)
             return Ranks(rank, size, local_rank, launcher)
     return Ranks()
+
+
+def _is_interactive() -> bool:
+    """The shell of 'srun --pty' is rank 0 alone. Ranks started from it inherit the variable, but no terminal."""
+    if "SLURM_PTY_PORT" not in os.environ:
+        return False
+    import psutil
+
+    return psutil.Process().terminal() is not None
 
 
 def export_for_torch(ranks: Ranks) -> None:

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
+from cnnfd.files import home_expanded
 from cnnfd.schema import Section
 
-SPLIT = {"nodes", "ranks", "gpus", "shards"}
 # What cnnfd sets itself, and would break if it were changed.
 OURS = "array chdir comment dependency error hold kill-on-invalid-dep ntasks ntasks-per-node output signal wrap"
 
@@ -85,13 +85,9 @@ class Site(Queue):
     def resources_for(self, kinds: list[str], own: Resources) -> Resources:
         """Each later kind's entry overrides the earlier ones, and a step's own overrides them all."""
         layers = [self.resources.get(kind, Resources()) for kind in ("default", *kinds)] + [own]
-        # A step that says how it is split replaces the site's way as a whole.
-        replaced = SPLIT if own.model_fields_set & SPLIT else set()
         chosen = {name: getattr(self, name) for name in Queue.model_fields}
         for layer in layers:
-            chosen |= {
-                name: getattr(layer, name) for name in layer.model_fields_set - (set() if layer is own else replaced)
-            }
+            chosen |= {name: getattr(layer, name) for name in layer.model_fields_set}
         if chosen.get("gpus") and self.gpu_partition and not any(layer.partition for layer in layers[1:]):
             chosen["partition"] = self.gpu_partition
         return Resources(**chosen)
@@ -100,7 +96,7 @@ class Site(Queue):
         """With paths that were relative to the profile made absolute."""
 
         def absolute(path: Path | None) -> Path | None:
-            return path and (folder / path.expanduser()).absolute()
+            return path and (folder / home_expanded(path)).absolute()
 
         paths = {"image": absolute(self.image), "python": absolute(self.python)}
         return self.model_copy(update=paths | {"binds": tuple(map(absolute, self.binds))})

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -32,10 +32,12 @@ ABSOLUTE_ZERO = {"Celsius": 273.15, "Celcius": 273.15, "Fahrenheit": 459.67 * 5 
 @contextmanager
 def open_cgns(path: Path, files: Files) -> Iterator[list[Zone]]:
     """The zones, valid while the file is open."""
+    linked: set[Path] = set()
     with ExitStack() as stack:
 
         @cache
         def root_of(file: Path) -> Node:
+            linked.update({file} - {path})
             if h5py.is_hdf5(file):
                 opened = stack.enter_context(h5py.File(file, "r", locking=False))
                 return Hdf5Node(opened.id, b"/", file, root_of)
@@ -45,7 +47,7 @@ def open_cgns(path: Path, files: Files) -> Iterator[list[Zone]]:
         stamp = root.child("CGNSLibraryVersion_t")
         version = float(stamp.value.ravel()[0]) if stamp else 4.0
         yield [
-            _ZoneReader(name, node, base, version).zone(files)
+            replace(_ZoneReader(name, node, base, version).zone(files), linked=linked)
             for base in _bases(root, files)
             for name, node in base.children("Zone_t").items()
         ]

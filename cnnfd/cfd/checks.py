@@ -9,6 +9,8 @@ from cnnfd.errors import InputError
 
 MASS_TOLERANCE = 0.02  # usable solutions lose up to 1 % between planes
 WORK_TOLERANCE = 0.15  # wall friction and leakage take a few per cent from Euler's work
+# Relative velocities meet Euler's equation at any speed. A wrong one shows only as work in the stators.
+STATOR_TOLERANCE = 0.05
 MOST_EFFICIENCY = 1.02
 INLET_RANGE = {"total pressure": (500.0, 2e7, "Pa"), "total temperature": (100.0, 2000.0, "K")}
 # Each case's worst value over its planes, as a fraction.
@@ -45,7 +47,7 @@ def check_mass_flow(flow: np.ndarray, machine: Machine) -> float:
     return float(abs(changes[worst]))
 
 
-def sense_of_rotation(integrals: np.ndarray, machine: Machine, rpm: float) -> tuple[float, float]:
+def sense_of_rotation(integrals: np.ndarray, machine: Machine, rpm: float, is_relative: bool) -> tuple[float, float]:
     """From Euler's equation, which also exposes a wrong speed, length unit or frame; with its mismatch."""
     _, _, tt, angular_momentum, _ = components(integrals)
     rotating = np.array([row.rotating for row in machine.rows])
@@ -53,15 +55,15 @@ def sense_of_rotation(integrals: np.ndarray, machine: Machine, rpm: float) -> tu
     euler = shaft_speed(abs(rpm)) * np.diff(angular_momentum) * rotating
     sense = float(np.sign(euler @ work))
     mismatch = np.abs(work - sense * euler) / (np.abs(work).max() or 1e-300)
-    if not mismatch[worst := int(mismatch.argmax())] <= WORK_TOLERANCE:
+    excess = mismatch / np.where(~rotating & is_relative, STATOR_TOLERANCE, WORK_TOLERANCE)
+    if not excess[worst := int(excess.argmax())] <= 1:
         raise InputError(
             f"row {machine.rows[worst].name} raises total enthalpy by {work[worst]:.0f} J/kg, but its change "
             f"of swirl at {abs(rpm):g} rpm gives {sense * euler[worst] + 0:.0f} J/kg. Check the 'rpm' column, and "
-            "in the "
-            "machine file 'rotating' and, under 'files', 'frame' (absolute or relative), 'length_unit' and "
+            "in the machine file 'rotating' and, under 'files', 'frame' (absolute or relative), 'length_unit' and "
             "'gauge_pressure'"
         )
-    return sense, float(mismatch[worst])
+    return sense, float(mismatch.max())
 
 
 def check_efficiency(integrals: np.ndarray, machine: Machine) -> None:

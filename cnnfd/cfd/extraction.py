@@ -27,6 +27,7 @@ class Extracted(NamedTuple):
     edges: np.ndarray  # (2, plane, span + 1)
     inlet: np.ndarray  # Pt and Tt
     checks: np.ndarray
+    linked: list[Path]
 
 
 def extract(path: Path, machine: Machine, rpm: float) -> Extracted:
@@ -34,34 +35,38 @@ def extract(path: Path, machine: Machine, rpm: float) -> Extracted:
 
 
 def _extract(zones: list[Zone], machine: Machine, rpm: float) -> Extracted:
-    planes, gas_mismatch = sampled_planes(zones, machine, rpm)
+    planes, gas_mismatch, is_relative = sampled_planes(zones, machine, rpm)
     fields, edges, integrals = conserving(planes)
     check_order(edges, machine)
     check_inlet(integrals)
     mass_change = check_mass_flow(integrals[0], machine)
-    sense, work_mismatch = sense_of_rotation(integrals, machine, rpm)
+    sense, work_mismatch = sense_of_rotation(integrals, machine, rpm, is_relative)
     check_efficiency(integrals, machine)
     if sense < 0:
         fields = fields[..., ::-1]
         fields[VARIABLES.index("Vt")] *= -1
     uncovered, reversed_flow = np.max([plane[3:] for plane in planes], axis=0)
     checks = np.array([uncovered, mass_change, work_mismatch, gas_mismatch, reversed_flow])
-    return Extracted(np.ascontiguousarray(fields, np.float32), np.ascontiguousarray(edges), integrals[1:3, 0], checks)
+    linked = sorted({file.absolute() for zone in zones for file in zone.linked})
+    return Extracted(
+        np.ascontiguousarray(fields, np.float32), np.ascontiguousarray(edges), integrals[1:3, 0], checks, linked
+    )
 
 
-def sampled_planes(zones: list[Zone], machine: Machine, rpm: float) -> tuple[list[Sampled], float]:
-    """With the largest mismatch between the file's variables and the gas."""
+def sampled_planes(zones: list[Zone], machine: Machine, rpm: float) -> tuple[list[Sampled], float, bool]:
+    """With the largest mismatch between the file's variables and the gas, and whether any velocity was relative."""
     placed, stations, planes, mismatch = [Placed(zone, machine) for zone in zones], [], [], 0.0
+    is_relative = False
     for plane in range(len(machine.planes)):
         with _at(machine, plane):
             stations.append(locate(placed, machine, plane))
     for plane, (station, pieces, row) in enumerate(zip(stations, pieces_at(stations), machine.plane_rows, strict=True)):
         with _at(machine, plane):
-            surface, own = _surface(station, pieces, machine, plane, rpm)
-            planes.append(sampled(surface, row.blades, machine.grid))
-            mismatch = max(mismatch, own)
+            surface, own, turns = _surface(station, pieces, machine, plane, rpm)
+            planes.append(sampled(surface, row.blades, machine.grid, has_wakes=plane > 0))
+            mismatch, is_relative = max(mismatch, own), is_relative or turns
         pieces.clear()
-    return planes, mismatch
+    return planes, mismatch, is_relative
 
 
 @contextmanager
@@ -74,7 +79,7 @@ def _at(machine: Machine, plane: int) -> Iterator[None]:
 
 def _surface(
     station: Station, pieces: list[Piece], machine: Machine, plane: int, rpm: float
-) -> tuple[list[np.ndarray], float]:
+) -> tuple[list[np.ndarray], float, bool]:
     """On a mixing plane it is the upstream side, where the wakes are; but the inlet has only the other."""
     row = machine.plane_rows[plane]
     for upstream in (True, False):
@@ -91,7 +96,7 @@ def _surface(
             for p in piece.polygons(station, flow, row.blades, upstream)
         ]
         if found:
-            return found, max(mismatch for _, mismatch in flows)
+            return found, max(mismatch for _, mismatch in flows), any(is_relative)
     sense = -1 if machine.axis.startswith("-") else 1
     extent = sense * np.concatenate([placed.extent[0] for placed in station.zones])
     if not any(placed.zone.mesh.is_volume for placed in station.zones):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from cnnfd.aero.machine import Files
-from cnnfd.cfd.solution import Dimensions
+from cnnfd.cfd.solution import Conversion, Dimensions
 from cnnfd.errors import InputError, did_you_mean, listing
 
 # A prefix says that the name itself fixes the frame. Without one, the machine file does.
@@ -20,6 +20,12 @@ DIMENSIONS = {
     "Energy": PRESSURE,
     "Velocity": SPEED,
     "Momentum": Dimensions(1, -2, -1),
+}
+SI = "m pa k m/s ms^-1 ms-1 kg/m3 kg/m^3 kgm^-3 kgm-3 j/m3 j/m^3 jm^-3 kgm^-2s^-1 kg/m2s n/m2 n/m^2"
+UNITS: dict[str, Conversion] = dict.fromkeys(SI.split(), (1.0, 0.0)) | {
+    **{"mm": (1e-3, 0.0), "cm": (1e-2, 0.0), "in": (0.0254, 0.0), "ft": (0.3048, 0.0)},
+    **{"kpa": (1e3, 0.0), "mpa": (1e6, 0.0), "bar": (1e5, 0.0), "atm": (101325.0, 0.0), "psi": (6894.757, 0.0)},
+    **dict.fromkeys(("c", "°c", "degc"), (1.0, 273.15)),
 }
 
 # In lower case, with nothing but letters and digits. Earlier spellings win.
@@ -67,7 +73,21 @@ def _spellings() -> dict[str, list[str]]:
 
 def simplified(name: str) -> str:
     """Without a unit in brackets, too."""
-    return re.sub(r"\[.*?\]|\(.*?\)|[^a-z0-9]", "", name.lower())
+    return re.sub(r"\[.*?\]|\(.*?\)|[^a-z0-9]", "", _unindexed(name))
+
+
+def unit_in(name: str) -> Conversion | None:
+    """What a unit in brackets says."""
+    stated = re.search(r"[\[(](.*?)[\])]", _unindexed(name))
+    unit = "".join(stated[1].split()) if stated else ""
+    if unit and unit not in UNITS:
+        raise InputError(f"the unit of '{name}' is none of {listing(UNITS, 40)}. Export it in SI units")
+    return UNITS.get(unit)
+
+
+def _unindexed(name: str) -> str:
+    """In lower case, and with STAR-CCM+'s Velocity[i] as velocity x."""
+    return re.sub(r"(?<=velocity)\[([ijk])\]", lambda found: "xyz"["ijk".index(found[1])], name.lower())
 
 
 def dimensions_of(standard: str) -> Dimensions:

@@ -17,17 +17,11 @@ from cnnfd.cfd import names
 from cnnfd.cfd.mesh import Cloud
 from cnnfd.cfd.solution import COORDINATES, Conversion, Dimensions, Zone
 from cnnfd.cfd.stored import Stored
-from cnnfd.errors import InputError, listing
+from cnnfd.errors import InputError
 from cnnfd.files import read_text
 
 LIMIT_MB = 2000
 PLANE = ("plane", "zone", "station", "surface")
-SI = "m pa k m/s ms^-1 ms-1 kg/m3 kg/m^3 kgm^-3 kgm-3 j/m3 j/m^3 jm^-3 kgm^-2s^-1 kg/m2s n/m2 n/m^2"
-UNITS: dict[str, Conversion] = dict.fromkeys(SI.split(), (1.0, 0.0)) | {
-    **{"mm": (1e-3, 0.0), "cm": (1e-2, 0.0), "in": (0.0254, 0.0), "ft": (0.3048, 0.0)},
-    **{"kpa": (1e3, 0.0), "mpa": (1e6, 0.0), "bar": (1e5, 0.0), "atm": (101325.0, 0.0), "psi": (6894.757, 0.0)},
-    **dict.fromkeys(("c", "°c", "degc"), (1.0, 273.15)),
-}
 
 
 def read_points(path: Path, files: Files) -> list[Zone]:
@@ -90,11 +84,7 @@ def _zones(name: str, family: str, cells: pl.DataFrame, files: Files) -> Iterato
         raise InputError(f"plane '{name}' has no points. Export it again")
 
     def to_si(column: str, dimensions: Dimensions) -> Conversion:
-        stated = re.search(r"[\[(](.*?)[\])]", known[column] if column in COORDINATES else column)
-        unit = "".join(stated[1].lower().split()) if stated else ""
-        if unit and unit not in UNITS:
-            raise InputError(f"the unit of '{column}' is none of {listing(UNITS, 40)}. Export it in SI units")
-        return UNITS.get(unit, (1.0, 0.0))
+        return names.unit_in(known[column] if column in COORDINATES else column) or (1.0, 0.0)
 
     for part in cells.partition_by(plane) if plane else [cells]:
         own, numbers = part[plane][0] if plane else name, part.cast(pl.Float64, strict=False)

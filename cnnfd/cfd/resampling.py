@@ -20,6 +20,7 @@ from cnnfd.errors import InputError
 COVERAGE_TOLERANCE = 3e-3
 AXISYMMETRY_TOLERANCE = 0.01
 CIRCLES = 128
+FAINTEST_WAKE = 0.005  # of the mass flux
 
 
 class Sampled(NamedTuple):
@@ -30,7 +31,7 @@ class Sampled(NamedTuple):
     reversed: float  # the share of its area with reversed flow
 
 
-def sampled(surface: list[np.ndarray], blades: int, grid: Grid) -> Sampled:
+def sampled(surface: list[np.ndarray], blades: int, grid: Grid, has_wakes: bool = False) -> Sampled:
     x, r = np.concatenate([polygons[:2].reshape(2, -1) for polygons in surface], axis=1)
     radii = r.min() + np.ptp(r) * span_edges(grid.span)
     is_flat = np.ptp(x) <= 1e-9 * np.ptp(r)
@@ -57,8 +58,28 @@ def sampled(surface: list[np.ndarray], blades: int, grid: Grid) -> Sampled:
             f"{uncovered:.1%} of the surface is a hole or is there twice. Move the station into the gap behind "
             "the row, and check 'blades'"
         )
+    if has_wakes and passages > 1:
+        _check_count(corners, radii, passages, blades)
     integrals = np.array([mass_flow * blades / passages, *np.divide(carried, mass_flow)])
     return Sampled(field, edges, integrals, uncovered, backwards / area)
+
+
+def _check_count(sets: tuple[np.ndarray, ...], radii: np.ndarray, passages: int, blades: int) -> None:
+    """Other counts fit a wide sector too, and folding by one of them would average the wakes away."""
+    ends = [chords(corners, np.array([radii[[0, -1]].mean() ** 2 / 2]))[1:] for corners in sets]
+    start, end = (np.concatenate(side, axis=1) for side in zip(*ends, strict=True))
+    angle, flux = (start[:2] + end[:2]) / 2
+    share = np.abs(end[0] - start[0]) / np.abs(end[0] - start[0]).sum()
+    ripple = flux / (share @ flux) - 1
+    repeats = np.arange(1, min(4 * passages, len(angle) // 2) + 1)  # in the sector
+    power = 2 * np.abs(np.exp(1j * np.outer(repeats * blades / passages, angle)) @ (share * ripple)) ** 2
+    # Slower changes are inlet distortion.
+    passing = power * (repeats > passages / 2)
+    if passing.max(initial=0) > max(FAINTEST_WAKE**2, 20 * power[repeats % passages == 0].sum()):
+        raise InputError(
+            f"the flow repeats {repeats[passing.argmax()] * blades / passages:.4g} times in a turn, and not {blades} "
+            "times. Correct 'blades'"
+        )
 
 
 def conserving(planes: list[Sampled]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,7 +1,8 @@
 """What every reader hands over: zones whose arrays are as the file has them, and stay on disk until asked for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +40,7 @@ class Zone:
     # What the file says of an array's unit. It may refuse.
     to_si: Callable[[str, Dimensions], Conversion] = lambda name, dimensions: (1.0, 0.0)
     remarks: list[str] = field(default_factory=list)
+    linked: Collection[Path] = ()  # other files that the solution draws on; more may be found as it is read
 
 
 def turned(vector: list[np.ndarray], axis: str) -> list[np.ndarray]:

@@ -87,7 +87,7 @@ class Recipe:
 
     def _conversion(self, standard: str, own: str, files: Files) -> Conversion:
         dimensions = names.dimensions_of(standard)
-        scale, offset = self.zone.to_si(own, dimensions) if files.scales is None else (1.0, 0.0)
+        scale, offset = (names.unit_in(own) or self.zone.to_si(own, dimensions)) if files.scales is None else (1.0, 0.0)
         if (scales := files.scales) is not None:
             scale = (
                 scales.density**dimensions.mass

@@ -1,8 +1,11 @@
 """VTK's own formats, through its readers: XML, legacy and VTKHDF; structured, unstructured and multi-block."""
 
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 
@@ -49,7 +52,18 @@ def read_vtk(path: Path, files: Files) -> list[Zone]:
     ]
     if not zones:
         raise damaged("VTK finds no points in it")
-    return zones
+    pieces = _pieces(path)
+    return [replace(zone, linked=pieces) for zone in zones]
+
+
+def _pieces(path: Path) -> list[Path]:
+    """The files that a multi-block or parallel XML file only lists."""
+    with path.open("rb") as file:
+        if not re.search(rb'<VTKFile[^>]*type="(vtk|P[A-Z])', file.read(1024)):
+            return []
+    named = (element.get("file") or element.get("Source") for element in ElementTree.parse(path).iter())
+    own = [path.parent / name for name in named if name]
+    return [*own, *(inner for piece in own for inner in _pieces(piece))]
 
 
 def _reader(path: Path) -> Any:

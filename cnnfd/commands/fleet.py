@@ -10,7 +10,7 @@ from pydantic.dataclasses import dataclass
 
 from cnnfd.batch.work import Work
 from cnnfd.commands.job import SETTINGS, Job
-from cnnfd.commands.points import AtPoints, read_bounds
+from cnnfd.commands.points import AtPoints, check_files, read_bounds
 from cnnfd.errors import InputError, did_you_mean, listing
 
 if TYPE_CHECKING:
@@ -140,11 +140,11 @@ def _gather(
     from cnnfd.data.table import csv_writer, write_csv
     from cnnfd.files import atomic, write_bytes
     from cnnfd.report.fleet_page import fleet_page
-    from cnnfd.studies.fleet import main_effects
+    from cnnfd.studies.effects import Effects
     from cnnfd.studies.fleet_summary import FleetSummary
     from cnnfd.studies.pass_off import explained
 
-    effects, verdicts, record = main_effects(model, roster), None, settings.record(model)
+    effects, verdicts, record = Effects.of_fleet(model, roster), None, settings.record(model)
     paths = [parts.path(number, "performance") for number in range(count)]
     if missing := [path for path in paths if not path.exists()]:
         raise FileNotFoundError(f"{missing[0]}: a part has gone, so nothing was gathered. Run the job again")
@@ -167,24 +167,33 @@ def _gather(
             troubles.append(
                 amiss.group_by("status", "extrapolating_inputs").agg(pl.len(), pl.col("build", "point").first())
             )
-    remarks = _remarks(pl.concat(troubles), len(roster.builds) * points)
+    remarks = _remarks(
+        pl.concat(troubles), len(roster.builds) * points, roster.line and model.frame.inputs.names[roster.line.along]
+    )
     summary = FleetSummary(model, roster, bounds, effects, pl.concat(sample), verdicts, settings.explain)
     write_bytes(settings.output / REPORT, fleet_page(summary, remarks, record).encode())
     parts.remove()
     return Results(pl.scan_parquet((settings.output / PARQUET).absolute(), glob=False), verdicts, remarks)
 
 
-def _remarks(troubles: pl.DataFrame, total: int) -> list[str]:
-    remarks = []
-    for (status,), group in troubles.sort("build", "point").group_by("status", maintain_order=True):
-        count = f"{group['len'].sum()} of {total} cases, such as {group['build'][0]} at {group['point'][0]}"
-        if status == "ok":
-            names = group["extrapolating_inputs"].str.split("; ").explode().unique(maintain_order=True)
-            remarks.append(
-                f"Extrapolating, so not to be trusted: {count}. Check the values and units of {listing(names)}."
-            )
-        else:
-            remarks.append(f"{str(status).capitalize()}: {count}.")
+def _remarks(troubles: pl.DataFrame, total: int, along: object) -> list[str]:
+    import polars as pl
+
+    def counted(cases: pl.DataFrame) -> str:
+        return f"{cases['len'].sum()} of {total} cases, such as {cases['build'][0]} at {cases['point'][0]}"
+
+    ordered, names = troubles.sort("build", "point"), pl.col("extrapolating_inputs")
+    remarks = [
+        f"{str(status).capitalize()}: {counted(group)}."
+        for (status,), group in ordered.filter(pl.col("status") != "ok").group_by("status", maintain_order=True)
+    ]
+    if len(outside := ordered.filter(names.is_not_null(), (pl.col("status") == "ok") | (names != str(along)))):
+        inputs = outside["extrapolating_inputs"].str.split("; ").explode().unique(maintain_order=True)
+        remarks.insert(
+            0,
+            f"Extrapolating, so not to be trusted: {counted(outside)}. Check the values and units of "
+            f"{listing(inputs)}.",
+        )
     return remarks
 
 
@@ -203,4 +212,4 @@ def show(settings: Fleet, results: Results) -> None:
         terminal.warn(remark)
 
 
-fleet = Job(Fleet, show, plan=plan, title="Predicting", check=check, launch=lambda _: "mpi")
+fleet = Job(Fleet, show, plan=plan, title="Predicting", check=check, check_early=check_files, launch=lambda _: "mpi")

@@ -25,7 +25,7 @@ class Inspect:
     output: Path | None = None
     """Write the draft to this file, as well as printing it."""
     machine: Path | None = None
-    """An earlier draft, whose 'files' section says how to read the CFD file."""
+    """A machine file, whose 'files' section says how to read the CFD file. It needs no other."""
     overwrite: bool = False
     """Replace that file."""
 
@@ -60,12 +60,12 @@ def run(settings: Inspect) -> Contents:
 
 
 def _of_solution(settings: Inspect) -> Contents:
-    from cnnfd.aero.machine import Files, Machine
+    from cnnfd.aero.machine import Files, FilesOnly
     from cnnfd.cfd.description import described
     from cnnfd.cfd.readers import kind_of, read
     from cnnfd.data.yaml_file import read_yaml
 
-    files = read_yaml(settings.machine, Machine).files if settings.machine else Files()
+    files = read_yaml(settings.machine, FilesOnly).files if settings.machine else Files()
     try:
         lines, machine, remarks = read(settings.path, files, described, files)
     except InputError as error:

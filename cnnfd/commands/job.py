@@ -42,18 +42,20 @@ class Job(Generic[Arguments, Result]):
         check_early: Callable[[Any, list[Path]], object] = lambda settings, awaited: None,
         launch: Callable[[Any], Launch] = lambda _: "single",
         also_reads: Callable[[Any], list[Path]] = lambda _: [],
+        unfinished: Callable[[Any], set[int]] | None = None,
         writes_file: bool = False,
     ) -> None:
         """A job has either `run`, or a `plan` whose progress is shown under `title`.
 
         `check` refuses what it can without writing anything or importing torch or MPI. Only a job that has
         one can be a step of a pipeline. `check_early` stands in while some inputs are still awaited from
-        earlier steps. `also_reads` gives inputs that the settings name only indirectly.
+        earlier steps. `also_reads` gives inputs that the settings name only indirectly. `unfinished` gives
+        the tasks still to do, for a job whose parts outlive its gather.
         """
         self.settings: Any = settings
         self.fields: dict[str, Any] = dict(vars(settings)["__pydantic_fields__"])
         self.show, self._run, self.plan, self.title, self.check = show, run, plan, title, check
-        self.check_early = check_early
+        self.check_early, self.unfinished = check_early, unfinished
         self.launch, self.also_reads, self.writes_file = launch, also_reads, writes_file
         self.__name__ = settings.__name__.lower()
         self.__doc__ = inspect.getdoc(settings)
@@ -113,7 +115,7 @@ class Job(Generic[Arguments, Result]):
                 f"{self.__name__}{method} runs on one rank, and {ranks} would repeat its work. Ask for one"
             )
 
-    def checked(self, *args: Any, **kwargs: Any) -> Any:
+    def checked(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
             return self.settings(*args, **kwargs)
         except ValidationError as error:

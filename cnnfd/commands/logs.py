@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import shutil
 from collections import deque
 from dataclasses import KW_ONLY
 from pathlib import Path
@@ -27,7 +28,7 @@ class Logs:
 def run(settings: Logs) -> dict[Path, str]:
     from cnnfd.batch.ledger import Ledger
 
-    elements = Ledger.find(settings.folder).elements()
+    elements = Ledger.find(settings.folder).elements(ask_slurm=shutil.which("squeue") is not None)
     names = list(dict.fromkeys(element.stage for element in elements))
     if settings.step not in (None, *names):
         raise InputError(

@@ -8,7 +8,7 @@ from pydantic import NonNegativeInt
 from pydantic.dataclasses import dataclass
 
 from cnnfd.commands.job import SETTINGS, Job
-from cnnfd.commands.points import AtPoints
+from cnnfd.commands.points import AtPoints, check_files
 from cnnfd.errors import InputError, JobError, did_you_mean, listing
 
 if TYPE_CHECKING:
@@ -56,6 +56,8 @@ def check(settings: Optimise) -> tuple[Model, Goal, Roster, np.ndarray, np.ndarr
 
     model, goal = Model.load(settings.model), read_yaml(settings.goal, Goal)
     inputs, bounds = model.frame.inputs, dict[int, tuple[float, float]]()
+    if goal.quantity in inputs.names:
+        raise InputError(f"{settings.goal}: {goal.quantity} is an input of this model. Choose a result to optimise")
     seen = inputs.at_inlet(model.seen, inputs.baseline[-2:])
     for pattern, given in goal.vary.items():
         # camber stands for camber.R1, camber.R1.2 and the rest.
@@ -90,6 +92,7 @@ def check(settings: Optimise) -> tuple[Model, Goal, Roster, np.ndarray, np.ndarr
 
 
 def run(settings: Optimise) -> Optimum:
+    import numpy as np
     import polars as pl
 
     from cnnfd.data.table import write_csv
@@ -98,6 +101,7 @@ def run(settings: Optimise) -> Optimum:
     from cnnfd.studies.optimisation import Search
 
     model, goal, whole, variables, (low, high), folder = check(settings)
+    fleet.baseline_answer(model, whole, settings.points)
     cases, performance = [], []
     for roster in [whole.with_points([row]) for row in range(len(whole.points))] if goal.each_point else [whole]:
         own = goal.at_points(roster.point_labels) if goal.each_point else goal
@@ -112,10 +116,9 @@ def run(settings: Optimise) -> Optimum:
         optimum = roster.with_builds(best[None], ["optimum"])
         result = fleet.answer(model, optimum, changes=True)
         performance.append(fleet.table(model, optimum, result))
-        cases.append(model.case_table([f"optimum-{label}" for label in roster.point_labels], result.inputs[0]))
-    found = Optimum(
-        pl.concat(cases), pl.concat(performance), goal.quantity, [model.frame.inputs.names[i] for i in variables]
-    )
+        cases.append(result.inputs[0])
+    table = model.case_table([f"optimum-{label}" for label in whole.point_labels], np.vstack(cases))
+    found = Optimum(table, pl.concat(performance), goal.quantity, [model.frame.inputs.names[i] for i in variables])
     folder.claim(settings.record(model))
     write_csv(settings.output / CASES, found.cases)
     write_csv(settings.output / PERFORMANCE, found.performance)
@@ -139,4 +142,4 @@ def show(settings: Optimise, optimum: Optimum) -> None:
     terminal.say(f"Wrote {settings.output / CASES} and {PERFORMANCE}. Confirm the optimum with CFD.")
 
 
-optimise = Job(Optimise, show, run=run, check=check)
+optimise = Job(Optimise, show, run=run, check=check, check_early=check_files)

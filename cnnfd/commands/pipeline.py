@@ -8,18 +8,25 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 import cnnfd
+from cnnfd.batch.ranks import Launch
 from cnnfd.batch.script import Request
 from cnnfd.batch.site import Queue, Resources, Site
 from cnnfd.commands.job import Job
 from cnnfd.errors import InputError, did_you_mean, listing
-from cnnfd.files import digest
+from cnnfd.files import digest, home_expanded
 from cnnfd.schema import Listed, Section, listed
 
 MOST_ELEMENTS = 10_000
 GATHER = -1
+
+
+def _plain(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,49}", name):
+        raise ValueError("a step's name is up to 50 letters, digits, hyphens and underscores")
+    return name
 
 
 class Step(Section):
@@ -27,7 +34,7 @@ class Step(Section):
 
     model_config = ConfigDict(extra="allow")
     job: str
-    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,49}$")] | None = None
+    name: Annotated[str, AfterValidator(_plain)] | None = None
     after: Listed[str] = ()
     sweep: dict[str, Annotated[Listed[str], Field(min_length=1)]] = Field(default_factory=dict)
     resources: Resources = Field(default_factory=Resources)
@@ -157,7 +164,7 @@ def _located(settings: Any, written: dict[Path, Path], base: Path, output: Path)
         if not isinstance(value, Path):
             return value
         folder = folder or (output if any(value.is_relative_to(spelt) for spelt in written) else base)
-        path = folder / value.expanduser()
+        path = folder / home_expanded(value)
         # Behind a link, '..' leads elsewhere than the spelling suggests.
         return Path(os.path.realpath(path.parent), path.name).resolve() if ".." in path.parts else path
 
@@ -171,6 +178,7 @@ def _staged(
     launches = {job.launch(element.settings) for element in elements}
     launch = "torch" if "torch" in launches else min(launches)
     resources = site.resources_for([job.__name__, *["unet"] * (launch == "torch")], step.resources)
+    resources = _reconciled(resources, step.resources.model_fields_set, launch, bool(job.plan) and len(elements) == 1)
     _check_resources(job, elements, resources)
     if resources.gpus and launch == "torch":  # a GPU that was asked for and does not work is an error
         elements = [
@@ -211,6 +219,21 @@ def _staged(
             name,
         ),
     ]
+
+
+def _reconciled(resources: Resources, own: set[str], launch: Launch, can_shard: bool) -> Resources:
+    """Where a step's `own` keys and the site's cannot both hold, the site's give way."""
+    changes: dict[str, int | None] = {}
+    if "shards" not in own and (not can_shard or (launch == "mpi" and own & {"nodes", "ranks"})):
+        changes["shards"] = 1
+    if launch == "mpi" and "shards" in own and not own & {"nodes", "ranks"}:
+        changes |= {"nodes": 1, "ranks": None}
+    if launch == "torch" and resources.gpus:
+        if "ranks" not in own:
+            changes["ranks"] = resources.gpus * resources.nodes
+        elif "gpus" not in own:
+            changes["gpus"] = min(resources.gpus, resources.tasks // resources.nodes)
+    return resources.model_copy(update=changes)
 
 
 def _check_resources(job: Job[..., Any], elements: list[Element], resources: Resources) -> None:

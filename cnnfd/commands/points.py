@@ -67,6 +67,19 @@ class AtPoints(OfModel):
         return Roster.of(model, builds, points, schedule, self.along, fill_baseline)
 
 
+def check_files(settings: OfModel, awaited: list[Path]) -> None:
+    """Reads the YAML files, which is as much as can be done without the model."""
+    from cnnfd.data.sampling import Space
+    from cnnfd.data.yaml_file import read_yaml
+    from cnnfd.studies.limits import LimitFile
+    from cnnfd.studies.optimisation import Goal
+
+    schemas: dict[str, Any] = {"limits": LimitFile, "goal": Goal}
+    for name, path in vars(settings).items():
+        if path in settings.files and path not in awaited and path.suffix.lower() in (".yaml", ".yml"):
+            read_yaml(path, schemas.get(name, Space))
+
+
 def read_bounds(path: Path, model: Model, roster: Roster) -> Bounds:
     from cnnfd.data.yaml_file import read_yaml
     from cnnfd.studies.limits import Bounds, LimitFile

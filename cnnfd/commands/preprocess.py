@@ -46,7 +46,8 @@ def plan(settings: Preprocess) -> Work[Dataset]:
     check_output(settings.output, [settings.cases, settings.machine, *files], settings.overwrite)
     archive = Archive(cases, files, machine, settings.output)
     tasks = {row: archive.parts[row].make for row in archive.to_do()}
-    return Work(tasks, partial(_gather, settings, archive), settings.workers)
+    refused = {row for row in tasks if archive.parts[row].refusal.exists()}
+    return Work(tasks, partial(_gather, settings, archive), settings.workers, optional=refused)
 
 
 def _read(settings: Preprocess) -> tuple[Machine, Cases, list[Path]]:

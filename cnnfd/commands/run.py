@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, asdict, replace
+from dataclasses import KW_ONLY, asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -8,10 +8,10 @@ from pydantic.dataclasses import dataclass
 
 from cnnfd.commands.job import SETTINGS, Job
 from cnnfd.errors import InputError
+from cnnfd.files import home_expanded
 
 if TYPE_CHECKING:
     from cnnfd.batch.site import Site
-    from cnnfd.commands.pipeline import Stage
     from cnnfd.commands.runner import Runner
 
 
@@ -38,22 +38,22 @@ class Started(NamedTuple):
 
 def run_file(settings: Run) -> Started:
     from cnnfd.batch.ledger import Ledger
-    from cnnfd.batch.site import Site
+    from cnnfd.batch.site import Resources, Site
     from cnnfd.commands.pipeline import JobFile, stages_of
     from cnnfd.commands.runner import Runner, read_site
     from cnnfd.data.yaml_file import read_yaml
 
     content, base = read_yaml(settings.job, JobFile), settings.job.parent.resolve()
     output = (
-        settings.output or (base / content.output.expanduser() if content.output else Path(settings.job.stem))
+        settings.output or (base / home_expanded(content.output) if content.output else Path(settings.job.stem))
     ).resolve()
     site = read_site(settings.site, settings.dry_run) if settings.site else None
+    # Here a job shares its work among the cores by itself.
+    steps = tuple(step if site else step.model_copy(update={"resources": Resources()}) for step in content.steps)
     try:
-        stages = stages_of(content.steps, site or Site(), base, output)
+        stages = stages_of(steps, site or Site(), base, output)
     except InputError as error:
         raise InputError(f"{settings.job}, {error}") from None
-    if site is None:
-        stages = _unsharded(stages)
     if output == base and len(content.steps) == 1 and not content.steps[0].sweep:
         output = stages[0].elements[0].settings.output
     ledger = Ledger.beside(
@@ -72,21 +72,6 @@ def submit(job: Job[..., Any], settings: Any, site_file: Path, dry_run: bool) ->
     stages = stages_of((Step(job=job.__name__, **asdict(settings)),), site, here, here)
     output = stages[0].elements[0].settings.output
     return _start(Runner(stages, Ledger.beside(output, job.writes_file), here), output, site, dry_run)
-
-
-def _unsharded(stages: list[Stage]) -> list[Stage]:
-    """Here a job shares its work among the cores by itself."""
-    from cnnfd.commands.pipeline import Element
-
-    return [
-        replace(
-            stage,
-            elements=[Element("", stage.elements[0].settings)] if stage.elements[0].is_shard else stage.elements,
-            needs=[name.removesuffix(".gather") for name in stage.needs],
-        )
-        for stage in stages
-        if not stage.gathers
-    ]
 
 
 def _start(runner: Runner, output: Path, site: Site | None, dry_run: bool) -> Started:

@@ -75,6 +75,7 @@ class Runner:
                         }
                         self.ledger.write(run)
                 slurm.release([job for stage_jobs in jobs.values() for job in stage_jobs])
+                self.ledger.write(run | {"released": True})
             except BaseException:
                 slurm.cancel([job for stage_jobs in jobs.values() for job in stage_jobs])
                 raise
@@ -109,7 +110,9 @@ class Runner:
             is_behind = any(self.outdated[name] for name in stage.needs)
             try:
                 stale = [n for n in range(len(stage.elements)) if is_behind or not self._is_current(stage, n)]
-                if stage.gathers:
+                if stage.job.unfinished and not is_behind:
+                    stale = self._with_tasks(stage, stale)
+                elif stage.gathers:
                     # A gather that was whole has removed its shards' parts, and stands for them.
                     if not stale or self.ledger.done(stage.name, 0):
                         self.outdated[stage.gathers] = list(range(stage.elements[0].shards)) if stale else []
@@ -119,6 +122,18 @@ class Runner:
             except InputError as error:
                 raise InputError(f"step {stage.name}: {error}" if len(self.stages) > 1 else str(error)) from None
             self.outdated[stage.name] = stale
+
+    def _with_tasks(self, stage: Stage, stale: list[int]) -> list[int]:
+        """Solutions are lost, or wanted again, with no change to any input. A shard with none to make need not run."""
+        assert stage.job.unfinished
+        if stage.gathers:
+            return [0] if self.outdated[stage.gathers] else stale
+        with contextlib.chdir(self.base):
+            if stage.elements[0].is_shard:
+                return sorted({task % len(stage.elements) for task in stage.job.unfinished(stage.elements[0].settings)})
+            return [
+                n for n, element in enumerate(stage.elements) if stage.job.unfinished(element.settings) or n in stale
+            ]
 
     def _is_current(self, stage: Stage, number: int) -> bool:
         done, element = self.ledger.done(stage.name, number), stage.elements[number]
@@ -143,7 +158,8 @@ class Runner:
             if not path.exists():
                 raise InputError(f"{path}: it does not exist, and no earlier step writes it. Check the path")
         require_folder(element.settings.output.parent)
-        stage.job.check_early(element.settings, awaited)
+        with contextlib.chdir(self.base):
+            stage.job.check_early(element.settings, awaited)
 
     @contextlib.contextmanager
     def _claimed(self) -> Iterator[dict[str, Any]]:
@@ -167,7 +183,14 @@ class Runner:
                 kept = {number: job for number, job in earlier.get(stage.name, {}).items() if int(number) not in stale}
                 labels = [element.label for element in stage.elements]
                 run["stages"].append(
-                    {"name": stage.name, "labels": labels, "needs": stage.needs, "jobs": {}, "earlier": kept}
+                    {
+                        "name": stage.name,
+                        "labels": labels,
+                        "needs": stage.needs,
+                        "jobs": {},
+                        "earlier": kept,
+                        "outdated": stale,
+                    }
                 )
             self.ledger.write(run)
             yield run
@@ -176,14 +199,14 @@ class Runner:
         element, log = stage.elements[number], self.ledger.log(stage.name, LOCAL)
         command = f"$ {stage.job.command_line(element.settings)}"
         terminal.note(command)
-        opening = f"{start_line(stage.name, number)}\n{command}\n"
-        write_bytes(log, opening.encode())
+        write_bytes(log, f"{start_line(stage.name, number)}\n{command}\n".encode())
         try:
             with contextlib.chdir(self.base):
                 worker.carry_out(stage.job, element, self.ledger, stage.name, number)
         except BaseException as error:
-            with contextlib.suppress(OSError):  # a full disk must not hide itself
-                write_bytes(log, f"{opening}{account_of(error)}\n".encode())
+            # Appended, since a full disk has no room for a new file. Nor may it hide the error.
+            with contextlib.suppress(OSError), log.open("a", encoding="utf-8") as file:
+                print(account_of(error), file=file)
             raise
 
     def _packs(self, stage: Stage, site: Site) -> list[list[int]]:
@@ -198,7 +221,7 @@ class Runner:
         dependency = ",".join(
             f"{kind}:{jobs[name][0].partition('_')[0]}" for name, kind in kinds.items() if name in jobs
         )
-        paths = [self.base, self.ledger.folder / stage.name]
+        paths = [self.ledger.folder / stage.name]
         for element in stage.elements[: 1 if stage.elements[0].shards > 1 else None]:
             paths += [element.settings.output, *element.inputs]
             paths += [] if self._awaited(element) else stage.job.also_reads(element.settings)

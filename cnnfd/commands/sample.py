@@ -26,26 +26,30 @@ class Sample:
     """Replace a table that differs."""
 
 
-def check(settings: Sample) -> pl.DataFrame:
+def check(settings: Sample) -> tuple[pl.DataFrame, bytes | None]:
+    """The cases, and the file to write unless it is there already."""
     from cnnfd.data.sampling import read_space
+    from cnnfd.data.table import spreadsheet_safe
     from cnnfd.files import require_folder
 
     if settings.output.is_dir() or settings.output.suffix.lower() != ".csv":
         raise InputError(f"{settings.output}: the output is a CSV file. Name one, such as cases.csv")
     require_folder(settings.output.parent)
-    return read_space(settings.space, "cases").cases()
+    cases = read_space(settings.space, "cases").cases()
+    content = spreadsheet_safe(cases).write_csv().encode()
+    if settings.output.exists() and settings.output.read_bytes() == content:
+        return cases, None
+    # Users add to these tables, and CFD may have been run from one.
+    if settings.output.exists() and not settings.overwrite:
+        raise InputError(f"{settings.output}: it holds another table. Choose another output, or pass --overwrite")
+    return cases, content
 
 
 def run(settings: Sample) -> pl.DataFrame:
-    from cnnfd.data.table import spreadsheet_safe
     from cnnfd.files import provenance, write_bytes, write_json
 
-    cases = check(settings)
-    content = spreadsheet_safe(cases).write_csv().encode()
-    if not settings.output.exists() or settings.output.read_bytes() != content:
-        # Users add to these tables, and CFD may have been run from one.
-        if settings.output.exists() and not settings.overwrite:
-            raise InputError(f"{settings.output}: it holds another table. Choose another output, or pass --overwrite")
+    cases, content = check(settings)
+    if content:
         write_json(settings.output.with_suffix(".cnnfd.json"), provenance(asdict(settings), [settings.space]))
         write_bytes(settings.output, content)
     return cases

@@ -8,8 +8,8 @@ from pydantic import Field, NonNegativeInt
 from pydantic.dataclasses import dataclass
 
 from cnnfd.commands.job import SETTINGS, Job
-from cnnfd.commands.points import AtPoints
-from cnnfd.errors import InputError
+from cnnfd.commands.points import AtPoints, check_files
+from cnnfd.errors import InputError, listing
 
 if TYPE_CHECKING:
     import numpy as np
@@ -67,34 +67,39 @@ def check(settings: Sensitivity) -> tuple[Model, Roster, OutputFolder]:
 def run(settings: Sensitivity) -> Tables:
     import numpy as np
 
+    from cnnfd.data.sheets import TARGETS
     from cnnfd.data.table import write_csv
     from cnnfd.files import write_bytes
     from cnnfd.report.fleet_page import sensitivity_page
-    from cnnfd.studies.fleet import answer
+    from cnnfd.studies.fleet import baseline_answer
+    from cnnfd.studies.roster import NO_TARGET
     from cnnfd.studies.sensitivity import sensitivity
-    from cnnfd.studies.solving import Status
 
     model, roster, folder = check(settings)
-    nominal = answer(model, roster.with_builds(roster.reference[None]))
-    if (status := Status(nominal.status[0, 0])) >= Status.NO_ROOT:
-        raise InputError(f"{settings.points}: the point cannot be found ({status.text}). Give another")
+    nominal = baseline_answer(model, roster, settings.points)
     first, second = _samples(settings, model, roster, base := nominal.inputs[0, 0])
     if np.array_equal(first, second):
         raise InputError(f"{settings.points}: it holds every input, so nothing varies. Remove those that should")
-    inputs, rows = sensitivity(model, base, first, second)
+    held = (TARGETS[roster.targets[0]], roster.line.along) if roster.line and roster.targets[0] != NO_TARGET else None
+    inputs, rows = sensitivity(model, base, first, second, held)
     remarks = [
         f"The data cannot tell these apart, so they are not ranked singly: {names}."
         for names in inputs.filter("confounded")["input"].unique(maintain_order=True)
     ]
-    outside = model.envelope.responsible(model.frame.inputs, first).any(axis=1).mean()
+    outside = model.envelope.responsible(model.frame.inputs, first)
+    outside, names = outside.any(axis=1).mean(), np.compress(outside.mean(axis=0) > 0.02, model.frame.inputs.names)
     remarks += ["The point itself lies outside the training data."] * bool(nominal.extrapolating.any())
     remarks += [
-        f"{outside:.0%} of the draws lie outside the training data, so the shares are doubtful. Hold the "
-        "operating point with --points, or give --tolerances."
+        f"{outside:.0%} of the draws lie outside the training data, so the shares are doubtful. "
+        f"Check the values and units of {listing(names)}, or hold them with --points."
     ] * bool(outside > 0.1)
     record, over = settings.record(model), "their tolerances" if settings.tolerances else "their training ranges"
     page = sensitivity_page(
-        inputs, rows, f"At {roster.point_labels[0]}, with inputs varying over {over}.", remarks, record
+        inputs,
+        rows,
+        f"At {roster.point_labels[0]}{f', at constant {held[0]}' if held else ''}, with inputs varying over {over}.",
+        remarks,
+        record,
     )
     folder.claim(record)
     write_csv(settings.output / INPUTS, inputs)
@@ -141,4 +146,4 @@ def show(settings: Sensitivity, tables: Tables) -> None:
         terminal.warn(remark)
 
 
-sensitivity = Job(Sensitivity, show, run=run, check=check)
+sensitivity = Job(Sensitivity, show, run=run, check=check, check_early=check_files)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from cnnfd.data.campaign import Campaign, Case
+    from cnnfd.data.solver_command import SolverCommand
     from cnnfd.files import OutputFolder
 
 SOLVED, FAILED = "cases.csv", "failed.csv"
@@ -61,9 +62,7 @@ def check(settings: Simulate) -> tuple[Campaign, list[Case], pl.DataFrame, Outpu
 
     from cnnfd.data.campaign import Campaign, Case
     from cnnfd.data.cases import input_columns
-    from cnnfd.data.solver_command import SolverCommand
     from cnnfd.data.table import read_table
-    from cnnfd.files import OutputFolder, refuse_input_as_output
 
     table = read_table(settings.cases, "case")
     names = input_columns(table)
@@ -79,21 +78,36 @@ def check(settings: Simulate) -> tuple[Campaign, list[Case], pl.DataFrame, Outpu
         Case(cells["case"], cells, dict(zip(names, numbers, strict=True)))
         for cells, numbers in zip(rows.to_dicts(), values.tolist(), strict=True)
     ]
-    refuse_input_as_output([settings.cases], [settings.output / SOLVED, settings.output / FAILED])
-    folder = OutputFolder(settings.output, "simulate", [SOLVED, FAILED], settings.overwrite)
-    command = SolverCommand.parse(settings.command, list(columns), Path.cwd())
+    command, folder = _command_and_folder(settings, list(columns))
     campaign = Campaign(settings.output.absolute(), command, settings.solution, settings.timeout, settings.retries)
     return campaign, cases, rows, folder
+
+
+def _command_and_folder(settings: Simulate, columns: list[str] | None) -> tuple[SolverCommand, OutputFolder]:
+    from cnnfd.data.campaign import INPUTS, LOG, NOTES
+    from cnnfd.data.solver_command import SolverCommand
+    from cnnfd.files import OutputFolder, refuse_input_as_output
+
+    refuse_input_as_output([settings.cases], [settings.output / SOLVED, settings.output / FAILED])
+    folder = OutputFolder(settings.output, "simulate", [SOLVED, FAILED], settings.overwrite)
+    return SolverCommand.parse(settings.command, columns, Path.cwd(), [settings.solution, INPUTS, LOG, NOTES]), folder
+
+
+def _new_and_again(settings: Simulate, campaign: Campaign, cases: list[Case]) -> tuple[set[int], set[int]]:
+    outcomes = [campaign.outcome(case) for case in cases]
+    again = {row for row, outcome in enumerate(outcomes) if settings.retry_failed and outcome and outcome["cause"]}
+    return {row for row, outcome in enumerate(outcomes) if not outcome}, again
+
+
+def _unfinished(settings: Simulate) -> set[int]:
+    return set.union(*_new_and_again(settings, *check(settings)[:2]))
 
 
 def plan(settings: Simulate) -> Work[pl.DataFrame]:
     campaign, cases, rows, folder = check(settings)
     campaign.command.require_program()
-    outcomes = [campaign.outcome(case) for case in cases]
-    again = {row for row, outcome in enumerate(outcomes) if settings.retry_failed and outcome and outcome["cause"]}
-    tasks = {
-        row: partial(campaign.run, cases[row]) for row, outcome in enumerate(outcomes) if not outcome or row in again
-    }
+    new, again = _new_and_again(settings, campaign, cases)
+    tasks = {row: partial(campaign.run, cases[row]) for row in sorted(new | again)}
     gather = partial(_gather, settings, campaign, cases, rows, folder)
     return Work(tasks, gather, settings.workers, stop=campaign.stop, optional=again)
 
@@ -143,4 +157,13 @@ def show(settings: Simulate, solved: pl.DataFrame) -> None:
     terminal.say(f"Wrote {settings.output / SOLVED}, for 'cnnfd preprocess'. Cases solved: {len(solved)}.")
 
 
-simulate = Job(Simulate, show, plan=plan, check=check, title="Simulating", launch=lambda _: "host")
+simulate = Job(
+    Simulate,
+    show,
+    plan=plan,
+    check=check,
+    check_early=lambda settings, _: _command_and_folder(settings, None),
+    unfinished=_unfinished,
+    title="Simulating",
+    launch=lambda _: "host",
+)

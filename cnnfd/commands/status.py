@@ -28,11 +28,10 @@ class Status:
 
 
 def run(settings: Status) -> list[Element]:
-    from cnnfd.batch.lease import holder
     from cnnfd.batch.ledger import Ledger
 
     ledger, start = Ledger.find(settings.folder), time.monotonic()
-    while settings.wait and (holder(ledger.folder) or ledger.live()):
+    while settings.wait and ledger.is_moving():
         time.sleep(min(1 + (time.monotonic() - start) / 20, LONGEST_PAUSE))
     return ledger.elements()
 

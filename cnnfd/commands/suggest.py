@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeInt
 from pydantic.dataclasses import dataclass
 
 from cnnfd.commands.job import SETTINGS, Job
-from cnnfd.commands.points import OfModel
+from cnnfd.commands.points import OfModel, check_files
 from cnnfd.errors import InputError
 
 if TYPE_CHECKING:
@@ -63,9 +63,7 @@ def run(settings: Suggest) -> pl.DataFrame:
         groups = input_groups(model)
         candidates = drawn(model, groups, uniform(CANDIDATES, len(groups), settings.seed), inputs.baseline)
         if line := LimitLine.of(model, None):  # beyond it the solver would not converge
-            candidates = candidates[
-                ~line.beyond(inputs.rpm(inputs.corrected(candidates)), candidates[:, line.along])[1]
-            ]
+            candidates = candidates[~line.beyond(inputs.corrected_speed(candidates), candidates[:, line.along])[1]]
     candidates = np.random.default_rng(settings.seed).permutation(np.unique(candidates, axis=0))[:CANDIDATES]
     candidates = candidates[~inputs.among(candidates, model.seen)]
     if len(candidates) < settings.count:
@@ -92,4 +90,4 @@ def show(settings: Suggest, cases: pl.DataFrame) -> None:
     )
 
 
-suggest = Job(Suggest, show, run=run, check=check)
+suggest = Job(Suggest, show, run=run, check=check, check_early=check_files)

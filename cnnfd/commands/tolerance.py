@@ -8,8 +8,8 @@ from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from cnnfd.commands.job import SETTINGS, Job
-from cnnfd.commands.points import AtPoints, read_bounds
-from cnnfd.errors import InputError
+from cnnfd.commands.points import AtPoints, check_files, read_bounds
+from cnnfd.errors import InputError, listing
 
 if TYPE_CHECKING:
     import polars as pl
@@ -47,7 +47,7 @@ def check(settings: Tolerance) -> tuple[Model, Space, Roster, OutputFolder]:
     from cnnfd.surrogate.model import Model
 
     model = Model.load(settings.model)
-    space = read_space(settings.tolerances, "builds", BUILDS).model_copy(update={"baseline": True})
+    space = read_space(settings.tolerances, "builds", BUILDS)
     roster = settings.roster(model, Sheet.drawn(space, settings.tolerances, model.machine))
     return model, space, roster, settings.folder([YIELD, *[FACTORS, WIDEST] * bool(settings.target_yield)])
 
@@ -62,15 +62,21 @@ def run(settings: Tolerance) -> Tables:
     from cnnfd.data.sheets import Sheet
     from cnnfd.data.table import write_csv
     from cnnfd.files import write_bytes
+    from cnnfd.studies.fleet import baseline_answer
     from cnnfd.studies.roster import shares_of
     from cnnfd.studies.tolerance import Study
 
     model, space, roster, folder = check(settings)
     limited = roster.with_points(read_bounds(settings.limits, model, roster).points)
+    baseline_answer(model, limited, settings.points)
 
     def roster_of(space: Space) -> Roster:
         return replace(
-            limited, builds=shares_of(Sheet.drawn(space, settings.tolerances, model.machine), model.frame.inputs)
+            limited,
+            builds=shares_of(
+                Sheet.drawn(space.model_copy(update={"baseline": True}), settings.tolerances, model.machine),
+                model.frame.inputs,
+            ),
         )
 
     study = Study(model, space, roster_of, read_bounds(settings.limits, model, limited))
@@ -114,8 +120,10 @@ def show(settings: Tolerance, tables: Tables) -> None:
     ]
     terminal.table(["Tolerances", "Yield, %", "Passed off, %", "Not judged, %"], lines)
     terminal.say(f"Wrote {settings.output / YIELD}" + f", {FACTORS} and {WIDEST}" * bool(settings.target_yield) + ".")
+    if settings.target_yield and len(stopped := tables.factors.filter("at_edge_of_data")):
+        terminal.warn(f"The training range, not the yield, sets the widest tolerance of {listing(stopped['input'])}.")
     if tables.yields["not_judged"][0] > 0.01:
         terminal.warn("Builds that extrapolate count as lost. Check the tolerances' units, or train on a wider range.")
 
 
-tolerance = Job(Tolerance, show, run=run, check=check)
+tolerance = Job(Tolerance, show, run=run, check=check, check_early=check_files)

@@ -31,7 +31,7 @@ def input_stamps(job: Job[..., Any], element: Element) -> dict[str, str]:
 
 
 def carry_out(job: Job[..., Any], element: Element, ledger: Ledger, stage: str, number: int) -> None:
-    inputs, settings = input_stamps(job, element), element.settings
+    inputs, settings, outputs = input_stamps(job, element), element.settings, {}
     if element.is_shard:
         assert job.plan
         job.work_on(job.plan(settings), element.shard, element.shards)
@@ -40,7 +40,8 @@ def carry_out(job: Job[..., Any], element: Element, ledger: Ledger, stage: str, 
         if launched().rank:
             return
         job.show(settings, result)
-    outputs = {} if element.is_shard else stamps([settings.output])
+        # Linked files are inputs, but only the result knows of them.
+        outputs = stamps([settings.output, *getattr(result, "linked", [])])
     write_json(ledger.done_file(stage, number), {"key": element.key, "inputs": inputs, "outputs": outputs})
 
 
@@ -83,9 +84,10 @@ def _thawed(stage: dict[str, Any], ledger: Ledger, number: int) -> None:
         raise JobError(
             f"cnnfd {stage['version']} submitted this job, and {version('cnnfd')} is running it. Use one version"
         )
-    os.chdir(stage["folder"])
     job, stored = job_named(stage["job"]), stage["elements"][number]
     element = Element("", job.checked(**stored["settings"]), stored["shard"], stored["shards"])
+    if job.launch(element.settings) == "host":  # only a solver's command has relative paths
+        os.chdir(stage["folder"])
     now = stamps(element.inputs)
     if changed := [path for path, then in stored["inputs"].items() if now.get(path) != then]:
         raise JobError(f"{changed[0]} has changed since the job was submitted. Submit it again")

@@ -20,7 +20,10 @@ INLET_TOLERANCE = 0.01
 
 @dataclass(frozen=True)
 class Part:
-    """One case's share of the work. Its file is named after everything that decides its content."""
+    """One case's share of the work. Its file is named after everything that decides its content.
+
+    But the files that a solution links to are found only as it is read, so it holds their stamps.
+    """
 
     source: Path
     machine: Machine
@@ -39,19 +42,21 @@ class Part:
 
     def make(self) -> None:
         try:
-            write_arrays(self.path, self._flow())
+            write_arrays(self.path, *self._flow())
+            self.refusal.unlink(missing_ok=True)
         except InputError as error:
             write_bytes(self.refusal, f"{self.source}: {error}".encode())
+            self.path.unlink(missing_ok=True)
 
-    def _flow(self) -> dict[str, np.ndarray]:
-        fields, edges, inlet, checks = extract(self.source, self.machine, self.rpm)
+    def _flow(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        fields, edges, inlet, checks, linked = extract(self.source, self.machine, self.rpm)
         for name, measured in zip(INLET, inlet, strict=True):
             if abs(self.stated_inlet.get(name, measured) / measured - 1) > INLET_TOLERANCE:
                 raise InputError(
                     f"the table gives {name} as {self.stated_inlet[name]:g}, but the solution has "
                     f"{measured:g}. Correct the column, in SI units, or remove it"
                 )
-        return {"fields": fields, "edges": edges, "checks": checks}
+        return {"fields": fields, "edges": edges, "checks": checks}, {"linked": [stamp(file) for file in linked]}
 
 
 class Archive:
@@ -72,11 +77,16 @@ class Archive:
             self.parts.append(Part(file, machine, rpm, inlet, self.folder / f"{key}.part"))
 
     def to_do(self) -> list[int]:
-        return [
-            row
-            for row, part in enumerate(self.parts)
-            if part.key not in self._earlier_rows and not (part.path.exists() or part.refusal.exists())
-        ]
+        """Bad cases too: a missing grid, say, may have been put in place."""
+        return [row for row, part in enumerate(self.parts) if not _stand(self._linked(part))]
+
+    def _linked(self, part: Part) -> list[dict[str, Any]] | None:
+        """None if the case is still to be read."""
+        if part.path.exists():
+            return list(read_arrays(part.path, names=())[1]["linked"])
+        if self._earlier and part.key in self._earlier_rows:
+            return list(self._earlier.record.get("linked", {}).get(part.key, []))
+        return None
 
     def set_aside(self) -> dict[str, str]:
         """Each bad case's cause."""
@@ -85,7 +95,8 @@ class Archive:
 
     def gather(self, rows: list[int], record: dict[str, Any]) -> Dataset:
         parts = [self.parts[row] for row in rows]
-        record = record | {"parts": [part.key for part in parts]}
+        linked = {part.key: stamps for part in parts if (stamps := self._linked(part))}
+        record = record | {"parts": [part.key for part in parts], "linked": linked}
         write_dataset(self.output, self.machine, self.cases.take(rows), map(self._flow, parts), record)
         if self.folder.exists():
             for leftover in self.folder.iterdir():
@@ -94,7 +105,11 @@ class Archive:
         return Dataset.open(self.output)
 
     def _flow(self, part: Part) -> dict[str, np.ndarray]:
-        if self._earlier and part.key in self._earlier_rows:
+        if self._earlier and not part.path.exists():
             (flow,) = self._earlier.take([self._earlier_rows[part.key]]).flows()
             return flow
         return read_arrays(part.path)[0]
+
+
+def _stand(stamps: list[dict[str, Any]] | None) -> bool:
+    return stamps is not None and all(stamp(Path(then["path"])) == then for then in stamps)

@@ -1,14 +1,18 @@
 """Running a solver on each case. Every attempt has a new folder, so none is overwritten or taken for another.
 
-cases/LABEL/outcome.json        how the case ended, and for which inputs and command
+cases/LABEL/KEY.json            how the case ended with the inputs and the command that KEY stands for
 cases/LABEL/1/, 2/, ...         an attempt's inputs.json, solver.log, solution and notes.json
 """
 
 import contextlib
+import errno
 import json
+import os
+import shutil
 import signal
 import subprocess
 import threading
+import time
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -16,11 +20,13 @@ from typing import Any
 
 import psutil
 
-from cnnfd.data.solver_command import SolverCommand
+from cnnfd.data.solver_command import SolverCommand, filled
 from cnnfd.files import digest, file_name, sync, write_json
 
-CASES, OUTCOME, INPUTS, LOG, NOTES = "cases", "outcome.json", "inputs.json", "solver.log", "notes.json"
+CASES, INPUTS, LOG, NOTES = "cases", "inputs.json", "solver.log", "notes.json"
 GRACE = 0.5  # seconds for the signal that ended a solver to reach us too, if it was meant for the campaign
+PATIENCE = 10  # seconds between asking a solver to end and killing it
+FULL = 2**20  # bytes: with less free than this, a failure is the disk's
 
 
 @dataclass(frozen=True)
@@ -43,14 +49,14 @@ class Campaign:
     def outcome(self, case: Case) -> dict[str, Any] | None:
         """None if the case is still to run. A failure stands until the time-out or the retries change."""
         try:
-            outcome: dict[str, Any] = json.loads((self._home(case) / OUTCOME).read_bytes())
+            outcome: dict[str, Any] = json.loads(self._outcome_file(case).read_bytes())
         except FileNotFoundError:
             return None
         if outcome["cause"] is None:
             stands = (self.folder / outcome["attempt"] / self.solution).is_file()
         else:
             stands = outcome["limits"] == [self.timeout, self.retries]
-        return outcome if stands and outcome["key"] == self._key(case) else None
+        return outcome if stands else None
 
     def run(self, case: Case) -> None:
         for attempt in range(1, self.retries + 2):
@@ -61,18 +67,17 @@ class Campaign:
             if cause is None:
                 sync(folder / self.solution)
                 break
+            _require_room(folder, cause)
         outcome = {
-            "key": self._key(case),
             "limits": [self.timeout, self.retries],
             "cause": cause,
             "attempts": attempt,
         }
-        write_json(self._home(case) / OUTCOME, outcome | {"attempt": folder.relative_to(self.folder).as_posix()})
+        write_json(self._outcome_file(case), outcome | {"attempt": folder.relative_to(self.folder).as_posix()})
 
     def stop(self) -> None:
         self._stopping.set()
-        for process in list(self._running):
-            _kill(process)
+        _end(list(self._running))
 
     def notes(self, outcome: dict[str, Any]) -> dict[str, str]:
         """What the solver said of its solution, such as how well it converged."""
@@ -81,9 +86,10 @@ class Campaign:
     def _home(self, case: Case) -> Path:
         return self.folder / CASES / file_name(case.label)
 
-    def _key(self, case: Case) -> str:
+    def _outcome_file(self, case: Case) -> Path:
+        """By the command as it was typed, so that a campaign can be moved with its scripts."""
         blanks = {"folder": "", "inputs": "", "file": self.solution, "attempt": "", "case": case.label}
-        return digest(self.command.filled(case.cells | blanks), case.inputs)
+        return self._home(case) / f"{digest(filled(self.command.typed, case.cells | blanks), case.inputs)}.json"
 
     def _new_folder(self, case: Case) -> Path:
         for number in count(1):
@@ -94,6 +100,8 @@ class Campaign:
 
     def _attempt(self, case: Case, folder: Path, attempt: int) -> str | None:
         """Why it failed, if it did."""
+        for file in self.command.copied:
+            shutil.copy(file, folder)
         write_json(folder / INPUTS, case.inputs)
         own = {
             "case": case.label,
@@ -101,8 +109,9 @@ class Campaign:
             "inputs": folder / INPUTS,
             "file": folder / self.solution,
         }
-        words = self.command.filled(
-            case.cells | {name: str(value) for name, value in own.items()} | {"attempt": str(attempt)}
+        words = filled(
+            self.command.words,
+            case.cells | {name: str(value) for name, value in own.items()} | {"attempt": str(attempt)},
         )
         # The solver stays in our process group, so that whatever ends the campaign ends it too.
         with (folder / LOG).open("wb") as log:
@@ -111,7 +120,7 @@ class Campaign:
         try:
             status = process.wait(0 if self._stopping.is_set() else self.timeout)
         except subprocess.TimeoutExpired:
-            _kill(process.pid)
+            _end([process.pid])
             process.wait()
             return f"timed out after {self.timeout} s"
         finally:
@@ -139,10 +148,30 @@ def _notes(folder: Path) -> dict[str, str]:
     return {f"note.{name}": str(value) for name, value in notes.items()}
 
 
-def _kill(pid: int) -> None:
-    """The process and all that it started, such as MPI ranks."""
-    with contextlib.suppress(psutil.NoSuchProcess):
-        parent = psutil.Process(pid)
-        for process in (parent, *parent.children(recursive=True)):
+def _require_room(folder: Path, cause: str) -> None:
+    """A full disk is no fault of the case's, and would fail all that follow."""
+    for code in (errno.ENOSPC, errno.EDQUOT):
+        if os.strerror(code) in cause or shutil.disk_usage(folder).free < FULL:
+            raise OSError(code, os.strerror(code), str(folder))
+
+
+def _end(pids: list[int]) -> None:
+    """The processes and all that they started. srun must be asked first: killed, it leaves its ranks running."""
+    processes = []
+    for pid in pids:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            processes += [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
+    for ending in (signal.SIGTERM, signal.SIGKILL):
+        deadline = time.monotonic() + PATIENCE
+        for process in processes:
             with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
+                process.send_signal(ending)
+        while ending == signal.SIGTERM and time.monotonic() < deadline and any(map(_is_alive, processes)):
+            time.sleep(0.05)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

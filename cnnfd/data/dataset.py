@@ -20,6 +20,7 @@ from cnnfd.data.cases import INLET, Cases
 from cnnfd.errors import InputError
 from cnnfd.files import (
     FORMAT_VERSION,
+    PatientFile,
     atomic,
     refuse_input_as_output,
     refuse_overwrite,
@@ -93,6 +94,15 @@ class Dataset:
         with _reading(self.path) as file:
             for row, edges, checks in zip(self.rows, self.annulus.edges, self.checks, strict=True):
                 yield {"fields": file["fields"][row], "edges": edges, "checks": checks}
+
+    def require_cfd(self) -> None:
+        if self.record.get("predicted"):
+            raise InputError(f"{self.path}: it holds predictions, which must not pass for CFD. Name another dataset")
+
+    @property
+    def linked(self) -> list[Path]:
+        """The grids and pieces that its solutions drew on."""
+        return sorted({Path(one["path"]) for stamps in self.record.get("linked", {}).values() for one in stamps})
 
     def require_layout(self, machine: Machine, owner: str) -> None:
         for name, theirs in machine.layout().items():
@@ -181,7 +191,7 @@ def write_dataset(
         "planes": machine.planes,
         "note_names": list(cases.notes),
     } | {f"notes/{index}": note for index, note in enumerate(cases.notes.values())}
-    with atomic(path) as temporary, h5py.File(temporary, "w", locking=False) as file:
+    with atomic(path) as temporary, PatientFile(temporary, "w+") as stream, h5py.File(stream, "w") as file:
         file.attrs.update(
             format=FORMAT,
             format_version=FORMAT_VERSION,
@@ -209,3 +219,4 @@ def write_dataset(
                     packing = {"chunks": chunks, "shuffle": True, "compression": 9} if compress else {}
                     stored[name] = file.create_dataset(name, shape, array.dtype, **packing)
                 stored[name][row] = array
+            stream.raise_if_failed()

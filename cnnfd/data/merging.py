@@ -15,8 +15,7 @@ def merged(datasets: list[Dataset]) -> tuple[list[Dataset], Cases]:
     names = [name.lower() for name in first.cases.names]
     known: dict[str, tuple[Dataset, bytes]] = {}
     for dataset in datasets:
-        if dataset.record.get("predicted"):
-            raise InputError(f"{dataset.path}: it holds predictions, which must not pass for CFD. Leave it out")
+        dataset.require_cfd()
         dataset.require_layout(first.machine, str(first.path))
         own = [name.lower() for name in dataset.cases.names]
         if odd := sorted(set(own) ^ set(names)):

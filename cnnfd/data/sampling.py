@@ -6,13 +6,14 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import polars as pl
-from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from cnnfd.data.cases import BOOKKEEPING, RESULTS
+from cnnfd.data.cases import BOOKKEEPING, EXIT_FLOW, RESULTS
 from cnnfd.data.yaml_file import read_yaml
 from cnnfd.errors import InputError
 from cnnfd.schema import Section
 
+OFFSET = "offset."
 MOST_CASES = 10_000_000
 MOST_VALUES = 500_000_000
 FIGURES = 7  # significant ones in a table
@@ -100,6 +101,16 @@ class Space(Section):
     inputs: dict[str, Annotated[Variation, BeforeValidator(_variation)]] = Field(default_factory=dict)
     speed_lines: tuple[SpeedLine, ...] = ()
 
+    @field_validator("inputs")
+    @classmethod
+    def _offsets_are_nominally_zero(cls, inputs: dict[str, Variation]) -> dict[str, Variation]:
+        return {
+            name: one.model_copy(update={"baseline": 0.0})
+            if name.lower().startswith(OFFSET) and one.freedoms and one.baseline is None
+            else one
+            for name, one in inputs.items()
+        }
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if not self.varies and (self.count or not self.speed_lines):
@@ -177,7 +188,7 @@ def read_space(path: Path, use: Literal["cases", "builds", "points"], count: int
         raise InputError(f"{path}: points are not drawn at random. Give speed_lines, and only constant inputs")
     names = [*space.drawn_names, *(name for line in space.speed_lines for name in line.__pydantic_extra__)]
     for name in names if use == "cases" else ():
-        if name.lower() in RESULTS:
+        if name.lower() in RESULTS - {EXIT_FLOW}:
             raise InputError(f"{path}: '{name}' is a result, not an input. Choose another name")
     if space.varies and not (space.count or count):
         raise InputError(f"{path}: the key 'count' is missing. Add it, with the number of {use} to draw")

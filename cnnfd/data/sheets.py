@@ -7,11 +7,10 @@ import numpy as np
 
 from cnnfd.aero.machine import Machine
 from cnnfd.data.cases import InputName, input_columns, notes_of
-from cnnfd.data.sampling import Space, read_space
+from cnnfd.data.sampling import OFFSET, Space, read_space
 from cnnfd.data.table import Table, read_table, table_of
 from cnnfd.errors import InputError
 
-OFFSET = "offset."
 TARGETS = ("pressure_ratio", "mass_flow", "corrected_mass_flow")
 
 

@@ -38,7 +38,10 @@ def read_yaml(path: Path, schema: type[Schema]) -> Schema:
         mark = getattr(error, "problem_mark", None)
         place = f"{path}, line {mark.line + 1}" if mark else path
         problem = getattr(error, "problem", None) or "it holds a control character"
-        raise InputError(f"{place}: {problem}. Correct the YAML there, indenting with spaces") from None
+        cure = (
+            "Quote any text that holds braces" if "'{'" in problem or "unhashable" in problem else "Indent with spaces"
+        )
+        raise InputError(f"{place}: {problem}. Correct the YAML there. {cure}") from None
     except RecursionError:
         raise InputError(f"{path}: it is nested too deeply to be settings. Check the path") from None
     except ValidationError as error:

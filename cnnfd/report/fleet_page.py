@@ -13,6 +13,7 @@ from cnnfd.report.page import Section, page
 from cnnfd.studies.evaluation import HEADLINE
 from cnnfd.studies.fleet_summary import Detail, FleetSummary
 from cnnfd.studies.pass_off import PASS
+from cnnfd.studies.roster import BASELINE
 
 MOST_PANELS, MOST_BUILDS, MOST_BARS = 9, 10, 15
 
@@ -44,6 +45,9 @@ def fleet_page(fleet: FleetSummary, remarks: list[str], record: dict[str, Any]) 
     sections.append(Section("Scatter", f"From {fleet.trusted['build'].n_unique()} builds.", pictures))
     sections += [_detail(fleet.detail)] if fleet.detail else []
     lead = f"Builds: {len(roster.builds)}. Points: {len(roster.points)}. Method: {fleet.model.record['method']}."
+    lead += " The baseline build is " + (
+        "the one labelled baseline." if BASELINE in map(str.lower, roster.build_labels) else "the model's."
+    )
     return page("Fleet", lead, remarks, sections, record)
 
 

@@ -43,7 +43,7 @@ def compressor_map(figure: Figure, summary: FleetSummary) -> None:
         grid[0].plot([], [], "o", color=FLAGGED, markersize=4, label="Extrapolating")
     if limit := summary.limit_line:
         grid[0].plot(limit[flow], limit["pressure_ratio"], "x--", color=BASELINE, label="Last converged CFD, not surge")
-    grid[0].legend(loc="upper left")
+    grid[0].legend()
     grid[1].set_xlabel(shown(flow)[0])
 
 

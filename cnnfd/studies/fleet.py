@@ -1,6 +1,6 @@
 """Every build at every point: overall performance, changes from the baseline build, and the margin to the limit."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -8,6 +8,7 @@ import polars as pl
 from cnnfd.aero.performance import OVERALL
 from cnnfd.data.cases import EXIT_FLOW
 from cnnfd.data.sheets import TARGETS
+from cnnfd.errors import InputError
 from cnnfd.studies.roster import NO_TARGET, Roster
 from cnnfd.studies.solving import SCAN, Status, solve
 from cnnfd.surrogate.model import Model
@@ -59,6 +60,17 @@ def answer(model: Model, roster: Roster, changes: bool = False) -> Answer:
     return Answer(inputs, values, margins, status, responsible)
 
 
+def baseline_answer(model: Model, roster: Roster, source: object) -> Answer:
+    """Refuses a point that the baseline build does not have."""
+    result = answer(model, roster.with_builds(roster.reference[None]))
+    for point in np.flatnonzero(result.status[0] >= Status.NO_ROOT):
+        status = Status(result.status[0, point]).text
+        raise InputError(
+            f"{source}: the baseline build has no point '{roster.point_labels[point]}' ({status}). Change its target"
+        )
+    return result
+
+
 def _answer(model: Model, roster: Roster, changes: bool) -> Answer:
     """The baseline build goes first, and is dropped at the end."""
     inputs, line = model.frame.inputs, roster.line
@@ -74,16 +86,21 @@ def _answer(model: Model, roster: Roster, changes: bool) -> Answer:
     values, margins = model.overall(cases)
     if line and len(sought):
         _hold_targets(model, roster.targets[sought], solved.slopes, margins, sought)
+        for point in sought:  # exactly, so that a limit at the target's own value is met
+            name = TARGETS[roster.targets[point]]
+            values[name][:, point], margins[name][:, point] = roster.target_values[point], 0
     flat = cases.reshape(-1, cases.shape[-1])
     responsible = model.envelope.responsible(inputs, flat).reshape(cases.shape)
     if line:
-        beyond = line.beyond(inputs.rpm(inputs.corrected(flat)).reshape(status.shape), cases[..., line.along])
+        beyond = line.beyond(inputs.corrected_speed(cases), cases[..., line.along])
         ends = np.select(beyond, [Status.BEYOND_THE_CHOKE_END, Status.BEYOND_THE_LIMIT_LINE], Status.OK)
         status = np.where(status == Status.OK, ends, status)
         responsible[..., line.along] |= ends != Status.OK
     status[is_incomplete] = Status.INCOMPLETE_BUILD
     is_void = status >= Status.NO_ROOT
-    responsible[is_void] = False
+    responsible[is_incomplete] = False
+    if line:  # where no position was found, the one that was left there is not to blame
+        responsible[is_void, line.along] = False
     values, margins = ({name: np.where(is_void, np.nan, a) for name, a in part.items()} for part in (values, margins))
     if changes:
         share = model.difference_share(cases, cases[0])
@@ -108,11 +125,12 @@ def limit_margin(model: Model, roster: Roster, result: Answer) -> np.ndarray:
     """(build, point): pressure ratio over corrected flow at the limit line, over the point's, less one."""
     line, inputs = roster.line, model.frame.inputs
     assert line
-    points, builds = roster.points.copy(), np.where(np.isnan(roster.builds), roster.reference, roster.builds)
-    points[:, line.along] = line.at(inputs.rpm(inputs.corrected(roster.reference + roster.points)))[1]
-    builds[:, line.along] = 0
-    distinct, which = np.unique(points, axis=0, return_inverse=True)
-    limit, own = model.overall(builds[:, None] + distinct)[0], result.values
+    # Points that differ only in their position share a limit.
+    others = np.delete(roster.points, line.along, axis=1)
+    _, first, which = np.unique(others, axis=0, return_index=True, return_inverse=True)
+    cases = result.inputs[:, first]
+    cases[..., line.along] = line.at(inputs.corrected_speed(cases))[1]
+    limit, own = model.overall(cases)[0], result.values
     steepness = limit["pressure_ratio"] / limit["corrected_mass_flow"]
     return np.asarray(steepness[:, which.ravel()] * own["corrected_mass_flow"] / own["pressure_ratio"] - 1)
 
@@ -159,39 +177,3 @@ def _rounded(values: np.ndarray) -> np.ndarray:
     """To about FIGURES significant figures of the column's usual size, which halves the length of a CSV."""
     size = np.abs(values[np.isfinite(values)])
     return values.round(FIGURES - 1 - int(np.log10(size.min() or 1e-3).clip(-3))) if len(size) else values
-
-
-def main_effects(model: Model, roster: Roster, knots: int = 7) -> "Effects":
-    """What each input does alone, from the baseline build, over the values that the builds have."""
-    complete = roster.builds[~np.isnan(roster.builds).any(axis=1)]
-    varied = np.flatnonzero((complete != roster.reference).any(axis=0))
-    levels = np.quantile(complete[:, varied], np.linspace(0, 1, knots), axis=0) if len(varied) else np.zeros((knots, 0))
-    levels = np.sort(np.vstack([levels, roster.reference[varied]]), axis=0).T  # (input, knot)
-    probes = np.tile(roster.reference, (len(varied) * (knots + 1) + 1, 1))
-    probes[np.arange(1, len(probes)), varied.repeat(knots + 1)] = levels.ravel()
-    values = answer(model, replace(roster, builds=probes)).values
-    curves = {
-        name: np.nan_to_num(a[1:] - a[0]).reshape(*levels.shape, len(roster.points)) for name, a in values.items()
-    }
-    return Effects(varied, levels, curves)
-
-
-@dataclass(frozen=True)
-class Effects:
-    varied: np.ndarray  # the inputs
-    levels: np.ndarray  # (input, knot)
-    curves: dict[str, np.ndarray]  # (input, knot, point)
-
-    def of(self, builds: np.ndarray, quantity: str, point: int) -> np.ndarray:
-        """(build, input): each input's part in the builds' change from the baseline."""
-        effects = np.zeros(builds.shape)
-        for index, levels, curve in zip(self.varied, self.levels, self.curves[quantity], strict=True):
-            effects[:, index] = np.interp(builds[:, index], levels, curve[:, point])
-        return effects
-
-
-def by_row(model: Model, effects: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """Sums (build, input) over each row's inputs. An input of no row stands for itself."""
-    owners = model.rows_of_inputs
-    rows = sorted(set(owners), key=[*model.machine.row_names, *owners].index)
-    return rows, effects @ np.equal.outer(owners, rows)

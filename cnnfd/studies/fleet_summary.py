@@ -8,11 +8,13 @@ import numpy as np
 import polars as pl
 
 from cnnfd.data.cases import Cases
-from cnnfd.studies.fleet import Effects, answer, by_row
+from cnnfd.studies.effects import Effects
+from cnnfd.studies.fleet import answer
 from cnnfd.studies.limits import Bounds
 from cnnfd.studies.pass_off import NO_VERDICT
 from cnnfd.studies.roster import Roster
 from cnnfd.studies.solving import Status
+from cnnfd.studies.variation import named_groups
 from cnnfd.surrogate.model import Model
 from cnnfd.surrogate.prediction import Prediction
 
@@ -45,7 +47,7 @@ class FleetSummary:
         """For each point: its corrected speed, the baseline build's results, and the band of the trusted builds'."""
         inputs, roster = self.model.frame.inputs, self.roster
         baseline = answer(self.model, roster.with_builds(roster.reference[None]))
-        speed = inputs.rpm(inputs.corrected(baseline.inputs[0]))
+        speed = inputs.corrected_speed(baseline.inputs[0])
         table = pl.DataFrame(
             {"point": roster.point_labels, "speed": speed, "outside": baseline.extrapolating[0]}
             | {name: baseline.values[name][0] for name in MAP}
@@ -82,7 +84,8 @@ class FleetSummary:
         """The rows that vary, and (2, row): the band of each one's part in the change from the baseline build."""
         trusted = set(self.trusted.filter(point=self.roster.point_labels[self.focus])["build"])
         builds = self.roster.builds[[label in trusted for label in self.roster.build_labels]]
-        rows, parts = by_row(self.model, self.effects.of(builds, quantity, self.focus))
+        groups = named_groups(self.model)[1]
+        rows, parts = list(groups), self.effects.of(builds, quantity, self.focus, groups)
         varies = parts.any(axis=0)
         return list(np.compress(varies, rows)), np.quantile(
             parts[:, varies], BAND, axis=0
@@ -105,4 +108,6 @@ class FleetSummary:
         if (result.status >= Status.NO_ROOT).any():
             return None
         cases = Cases(["baseline", build], self.model.frame.inputs.names, result.inputs[:, 0], [""] * 2, [""] * 2)
-        return Detail(build, point, self.model.answer(cases, "fields"))
+        prediction = self.model.answer(cases, "fields")
+        prediction.margins.update({("overall", name): margin[:, 0] for name, margin in result.margins.items()})
+        return Detail(build, point, prediction)

@@ -15,7 +15,8 @@ from cnnfd.errors import InputError, did_you_mean, listing
 from cnnfd.surrogate.model import Model
 
 SAME_SPEED = 0.002
-ON_LINES, SCATTERED = 0.01, 0.05  # share of the position's range by which a point may pass the last case
+# Shares of the position's range by which a point may pass the last case. Towards choke, scattered cases get more.
+ROUND_OFF, SCATTERED = 1e-3, 0.05
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,8 @@ class LimitLine:
     along: int  # the input that is the position on a speed line
     speeds: np.ndarray  # corrected
     ends: np.ndarray  # (2, speed): the positions towards choke and towards stall
-    slack: float
+    extent: float  # the range of the position
+    choke_slack: float
 
     @classmethod
     def of(cls, model: Model, along: str | None) -> "LimitLine | None":
@@ -43,14 +45,14 @@ class LimitLine:
             speeds = np.array([speed[rows].mean() for rows in whole or lines])
             ends, slack = (
                 np.array([(position[rows].min(), position[rows].max()) for rows in whole or lines]).T,
-                ON_LINES,
+                ROUND_OFF,
             )
         else:
             (speeds, ends), slack = _outline(speed, position), SCATTERED
         probes = np.tile(inputs.baseline, (2, 1))
         probes[:, index] = position.min(), position.max()
         first, last = model.overall(probes)[0][EXIT_FLOW]
-        return cls(index, speeds, ends if last < first else ends[::-1], slack * np.ptp(position))
+        return cls(index, speeds, ends if last < first else ends[::-1], np.ptp(position), slack * np.ptp(position))
 
     def at(self, speed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The positions of the choke end and the stall end."""
@@ -62,10 +64,12 @@ class LimitLine:
 
     def beyond(self, speed: np.ndarray, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Whether each point lies past the choke end, and past the stall end."""
-        choke, stall = self.at(speed)
-        return (choke - position) * self.towards_stall > self.slack, (
-            position - stall
-        ) * self.towards_stall > self.slack
+        past_choke = (self.at(speed)[0] - position) * self.towards_stall
+        return past_choke > self.choke_slack, self.room(speed, position) < -ROUND_OFF
+
+    def room(self, speed: np.ndarray, position: np.ndarray) -> np.ndarray:
+        """Before the stall end, as a share of the position's range."""
+        return np.asarray((self.at(speed)[1] - position) * self.towards_stall / self.extent)
 
 
 def _position_input(model: Model, named: str | None) -> str | None:

@@ -22,7 +22,7 @@ Quantity = Literal[
     "power",
     "exit_corrected_flow",
 ]
-LARGEST_CHANGE = 0.05  # in an efficiency, given without a unit
+AMBIGUOUS_CHANGE = 0.01  # from here up, a change in efficiency without a unit may be in points
 
 
 class Amount(NamedTuple):
@@ -59,7 +59,7 @@ class Limit(Section):
             if not self.quantity.endswith("efficiency"):
                 if unit == "pt" or (unit and not is_change):
                     raise ValueError(f"give {key} in SI units{', or in % of the baseline' * is_change}")
-            elif is_change and (unit == "%" or (not unit and abs(number) > LARGEST_CHANGE)):
+            elif is_change and (unit == "%" or (not unit and abs(number) >= AMBIGUOUS_CHANGE)):
                 raise ValueError(f"{key} could mean points or a share of the efficiency: write '{number:g} pt'")
             elif not is_change and (unit == "pt" or (not unit and number > 1)):
                 raise ValueError(f"an efficiency is a fraction: write {number / 100:g}, or '{number:g} %'")

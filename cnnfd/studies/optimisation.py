@@ -109,6 +109,9 @@ class Search:
         usual = [self.model.usual_margin(bound.quantity) for bound in self.bounds.each]
         room = (room - self.goal.caution * margins) / usual
         inside = 1 - self.model.remoteness(result.inputs).max(axis=1)
+        if line := self.roster.line:
+            speed = self.model.frame.inputs.corrected_speed(result.inputs)
+            inside = np.minimum(inside, 10 * line.room(speed, result.inputs[..., line.along]).min(axis=1))
         scores = np.column_stack([np.nan_to_num(self._cost(result), nan=1e9), np.nan_to_num(room, nan=-1e3), inside])
         return scores, (scores[:, 0] < 1e9) & (scores[:, 1:-1] >= 0).all(axis=1) & ~result.extrapolating.any(axis=1)
 

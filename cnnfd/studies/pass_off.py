@@ -5,10 +5,12 @@ import polars as pl
 from scipy.special import stdtrit
 
 from cnnfd.aero.performance import OVERALL
-from cnnfd.studies.fleet import CHANGE, Answer, Effects, answer, by_row, named
+from cnnfd.studies.effects import Effects
+from cnnfd.studies.fleet import CHANGE, Answer, answer, named
 from cnnfd.studies.limits import Bounds
 from cnnfd.studies.roster import Roster
 from cnnfd.studies.solving import Status
+from cnnfd.studies.variation import named_groups
 from cnnfd.surrogate.calibration import COVERAGE
 from cnnfd.surrogate.model import Model
 
@@ -38,7 +40,7 @@ def probability(bounds: Bounds, draws: np.ndarray, result: Answer) -> np.ndarray
     """(build,): NaN for a build that extrapolates, or has no result, at a point with a limit."""
     room, margins = bounds.room(result)
     is_judged = np.isfinite(room + margins).all(axis=1) & ~result.extrapolating[:, bounds.points].any(axis=1)
-    slack = room / np.maximum(margins, 1e-12)
+    slack = _slack(room, margins)
     reach = np.abs(draws).max(axis=1)
     is_open = is_judged & (slack > -reach).all(axis=1)
     chance = np.where(is_judged, is_open, np.nan)
@@ -52,24 +54,32 @@ def probability(bounds: Bounds, draws: np.ndarray, result: Answer) -> np.ndarray
     return chance
 
 
+def _slack(room: np.ndarray, margins: np.ndarray) -> np.ndarray:
+    """In half-widths. A value that is given, such as a point's target, meets a limit that it equals."""
+    return np.asarray((room + 1e-9 * (margins == 0)) / np.maximum(margins, 1e-12))
+
+
 def verdicts(model: Model, roster: Roster, bounds: Bounds, draws: np.ndarray, result: Answer) -> pl.DataFrame:
     """With the limit that each build meets worst, by its number in `bounds`."""
     chance, (room, margins) = probability(bounds, draws, result), bounds.room(result)
-    slack = np.nan_to_num(room / np.maximum(margins, 1e-12), nan=np.inf)
+    slack = np.nan_to_num(_slack(room, margins), nan=np.inf)
     worst = slack.argmin(axis=1)
     conditions = [np.isnan(chance), chance >= bounds.confidence, chance <= 1 - bounds.confidence]
     names, status = model.frame.inputs.names, result.status[:, bounds.points].max(axis=1)
+    outside = result.responsible[:, bounds.points].max(axis=1)
+    if roster.line:  # there the status says it better
+        outside[status != Status.OK, roster.line.along] = False
     causes = pl.DataFrame(
         {
             "blank": named(np.isnan(roster.builds), names),
             "status": pl.Series([None, *(one.text for one in list(Status)[1:])]).gather(status),
-            "outside": named(result.responsible[:, bounds.points].max(axis=1), names),
+            "outside": named(outside, names),
         }
     )
     reason = pl.coalesce(
         "not measured: " + pl.col("blank"),
-        "status",
         "extrapolating: " + pl.col("outside"),
+        "status",
         pl.lit("the baseline build has no result"),
     )
     return pl.DataFrame(
@@ -94,13 +104,16 @@ def explained(model: Model, roster: Roster, bounds: Bounds, effects: Effects, fo
         for bound in bounds.each
     ]
     blame: dict[str, list[str | None]] = {key: [None] * len(found) for key in ("rows_to_blame", "inputs_to_blame")}
+    groupings = named_groups(model)
     for number in np.unique(worst[is_wanting]):
         bound, builds = bounds.each[number], np.flatnonzero(is_wanting & (worst == number))
-        harm = -bound.side * effects.of(roster.builds[builds], bound.quantity, bound.point)
-        for column, (names, amounts) in zip(
-            blame.values(), (by_row(model, harm), (model.frame.inputs.names, harm)), strict=True
-        ):
-            shares = amounts.clip(0) / np.maximum(amounts.clip(0).sum(axis=1, keepdims=True), 1e-300)
+        own_value = 0 if bound.name.endswith(CHANGE) else effects.baseline[bound.quantity][bound.point]
+        # What the baseline build misses the limit by is no input's doing.
+        inherited = np.full((len(builds), 1), np.nan_to_num(bound.side * (bound.value - own_value)))
+        for column, groups in zip(blame.values(), reversed(groupings), strict=True):
+            harm = -bound.side * effects.of(roster.builds[builds], bound.quantity, bound.point, groups)
+            names, amounts = [*groups, "the baseline build"], np.hstack([harm, inherited]).clip(0)
+            shares = amounts / np.maximum(amounts.sum(axis=1, keepdims=True), 1e-300)
             for build, own, order in zip(
                 builds, shares.tolist(), np.argsort(-shares)[:, :BLAMED].tolist(), strict=True
             ):

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cnnfd.data.cases import INLET, RESULTS
-from cnnfd.data.sheets import OFFSET, TARGETS, Sheet
+from cnnfd.data.sampling import OFFSET
+from cnnfd.data.sheets import TARGETS, Sheet
 from cnnfd.errors import InputError, did_you_mean, listing
 from cnnfd.studies.limit_line import LimitLine
 from cnnfd.surrogate.inputs import Inputs
@@ -47,10 +48,21 @@ class Roster:
         owners = _owners(inputs, sheets, points)
         if solved is not None and owners.setdefault(inputs.names[solved], points) is not points:
             raise InputError(f"{owners[inputs.names[solved]].source}: {inputs.names[solved]} is solved for. Remove it")
-        if not fill_baseline and (missing := [name for name in inputs.features if name not in (*owners, *INLET)]):
+        if not fill_baseline and (missing := [name for name in inputs.features if name not in owners]):
             raise InputError(
                 f"{builds.source}: neither the builds nor the points give {listing(missing)}. "
                 "Add a column, or pass --fill-baseline to take the baseline's value"
+            )
+        unused = [
+            spelt
+            for sheet in sheets
+            for name, spelt in sheet.spelling.items()
+            if "." not in name and name in map(str.lower, inputs.ignored)
+        ]
+        if unused and line and inputs.names[line.along] not in owners:
+            raise InputError(
+                f"{points.source or builds.source}: the model was trained without {unused[0]}, so that cannot place a "
+                f"point. Give one of {listing((inputs.names[line.along], *TARGETS))}"
             )
         own = np.array([owners.get(name) is builds for name in inputs.names])
         build_shares, point_shares = shares_of(builds, inputs), shares_of(points, inputs)
@@ -141,7 +153,7 @@ def _check_points(points: Sheet, shares: np.ndarray, own: np.ndarray, inputs: In
 def _scheduled(schedule: Sheet, points: Sheet, values: np.ndarray, own: np.ndarray, inputs: Inputs) -> np.ndarray:
     if own[inputs.names.index("rpm")] or own[-2:].any():
         raise InputError(f"{schedule.source}: it follows the points' corrected speed. Move speed and inlet to them")
-    speed, known = inputs.rpm(inputs.corrected(values)), schedule.columns["rpm"]
+    speed, known = inputs.corrected_speed(values), schedule.columns["rpm"]
     tolerance = 1 + inputs.tolerances[inputs.names.index("rpm")]
     for row in np.flatnonzero((speed * tolerance < known[0]) | (speed > known[-1] * tolerance)):
         raise InputError(

@@ -5,43 +5,47 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy.sparse.csgraph import connected_components
 
-from cnnfd.studies.variation import input_groups
+from cnnfd.studies.variation import TOGETHER, named_groups
 from cnnfd.surrogate.model import Model
 
 QUANTITIES = ("mass_flow", "pressure_ratio", "polytropic_efficiency", "isentropic_efficiency")
 STEP = 0.02  # of an input's range, each way: long enough for a network's single precision
-TOGETHER = " + "
 
 
 def sensitivity(
-    model: Model, base: np.ndarray, first: np.ndarray, second: np.ndarray
+    model: Model, base: np.ndarray, first: np.ndarray, second: np.ndarray, held: tuple[str, int] | None = None
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Tables by input and by row, from the inputs `base` and two independent samples (case, input).
 
-    Inputs that the data cannot tell apart share a line, and have no derivative.
+    Inputs that the data cannot tell apart share a line, and have no derivative. `held` is a quantity, and the
+    input that moves to keep it constant; that move is taken to first order, which is exact for the derivatives.
     """
-    inputs, groups, owners = model.frame.inputs, input_groups(model), np.array(model.rows_of_inputs)
-    # Rows that such inputs join cannot be told apart either.
-    members = np.array([np.isin(owners, owners[group]) for group in groups])
-    count, joined = connected_components(members @ members.T, directed=False)
-    rows = [np.concatenate([g for g, own in zip(groups, joined, strict=True) if own == n]) for n in range(count)]
+    inputs, (singly, by_rows) = model.frame.inputs, named_groups(model)
+    groups, rows, names = list(singly.values()), list(by_rows.values()), [*singly, *by_rows]
+    if held:
+        step = STEP * np.diag(inputs.high - inputs.low)[held[1]]
+        ends = model.overall(np.stack([base, base - step, base + step]))[0]
+        along = {name: (values[2] - values[1]) / (ends[held[0]][2] - ends[held[0]][1]) for name, values in ends.items()}
 
     def evaluate(values: np.ndarray) -> np.ndarray:
         results = model.overall(values)[0]
+        if held:
+            drift = results[held[0]] - ends[held[0]][0]
+            results = {name: result - along[name] * drift for name, result in results.items()} | {held[0]: 0 * drift}
         return np.stack([results[name] for name in QUANTITIES], axis=-1)
 
-    shares = variance_shares(evaluate, first, second, groups + rows)
+    shares = variance_shares(evaluate, first, second, groups + rows).clip(max=1)
     steps = np.diag(STEP * (inputs.high - inputs.low))[inputs.learnt]
     slopes = np.full((len(inputs.names), len(QUANTITIES)), np.nan)
     slopes[inputs.learnt] = (evaluate(base + steps) - evaluate(base - steps)) / (2 * steps.sum(axis=1, keepdims=True))
+    if held:
+        slopes[held[1]] = 0
     lines = []
     for number, group in enumerate(groups + rows):
-        names = np.array(inputs.names) if number < len(groups) else owners
         for index, quantity in enumerate(QUANTITIES):
             slope = slopes[group[0], index] if len(group) == 1 else np.nan
-            line: dict[str, Any] = {"quantity": quantity, "name": TOGETHER.join(dict.fromkeys(names[group]))}
+            line: dict[str, Any] = {"quantity": quantity, "name": names[number]}
             line |= {"derivative": slope, "over_range": slope * (inputs.high - inputs.low)[group[0]]}
             line |= dict(zip(("share", "total_share"), shares[:, number, index], strict=True))
             lines.append(line | {"confounded": TOGETHER in line["name"]})

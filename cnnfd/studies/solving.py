@@ -44,9 +44,9 @@ def solve(model: Model, roster: Roster) -> Solved:
     line, inputs = roster.line, model.frame.inputs
     assert line
     values = roster.builds[:, None] + roster.points
-    choke, stall = line.at(inputs.rpm(inputs.corrected(roster.reference + roster.points)))
-    length = line.towards_stall * np.maximum(np.abs(stall - choke), 4 * line.slack)
-    grid = ((choke + stall - length) / 2)[:, None] + length[:, None] * SCAN  # (point, position)
+    choke, stall = line.at(inputs.corrected_speed(values))
+    length = line.towards_stall * np.maximum(np.abs(stall - choke), 0.1 * line.extent)
+    grid = ((choke + stall - length) / 2)[..., None] + length[..., None] * SCAN  # (build, point, position)
     scanned = np.repeat(values[:, :, None], len(SCAN), axis=2)
     scanned[..., line.along] = grid
     results, margins = model.overall(scanned.reshape(len(values), -1, values.shape[-1]))

@@ -23,7 +23,7 @@ WIDEST = 1000.0
 class Study:
     model: Model
     space: Space
-    roster_of: Callable[[Space], Roster]
+    roster_of: Callable[[Space], Roster]  # whose first build has the nominal values
     bounds: Bounds
 
     @cached_property
@@ -86,14 +86,12 @@ class Study:
         """For each tolerance, (build, input): how the drawn builds differ from the nominal one through it."""
         names = [name.lower() for name in self.model.frame.inputs.names]
         columns = ([c.lower().removeprefix("offset.") for c in self.space.inputs[n].columns(n)] for n in self.varied)
-        return [(self.roster.builds[1:] - self.roster.reference) * np.isin(names, own) for own in columns]
+        return [(self.roster.builds[1:] - self.roster.builds[0]) * np.isin(names, own) for own in columns]
 
     @cached_property
     def ceiling(self) -> np.ndarray:
-        inputs = self.model.frame.inputs
-        nominal = inputs.corrected(answer(self.model, self.roster.with_builds(self.roster.reference[None])).inputs[0])
-        nominal = nominal[self.bounds.points]
-        room = np.stack([nominal.min(axis=0) - inputs.low, inputs.high - nominal.max(axis=0)]).clip(0)
+        nominal = answer(self.model, self.roster.with_builds(self.roster.builds[:1])).inputs[0]
+        room = self.model.room(nominal).min(axis=1)
         factors = []
         for deviations in self._deviations:
             reach = np.quantile([-deviations, deviations], COVERED, axis=1)
@@ -107,11 +105,11 @@ class Study:
         For a given scatter that makes the product of the tolerances greatest.
         """
         roster, has_changes = self.roster, self.bounds.has_changes
-        nominal = self.bounds.room(answer(self.model, roster.with_builds(roster.reference[None]), has_changes))[0]
+        nominal = self.bounds.room(answer(self.model, roster.with_builds(roster.builds[:1]), has_changes))[0]
         scatter = []
         for deviations in self._deviations:
             room = self.bounds.room(
-                answer(self.model, roster.with_builds(roster.reference + deviations[:64]), has_changes)
+                answer(self.model, roster.with_builds(roster.builds[0] + deviations[:64]), has_changes)
             )[0]
             scatter.append(np.nan_to_num(room - nominal).std(axis=0) / np.maximum(np.abs(nominal[0]), 1e-12))
         return np.asarray(1 / np.linalg.norm(scatter, axis=1).clip(1e-9))

@@ -10,6 +10,7 @@ from cnnfd.surrogate.model import Model
 
 LEAST_VARIANCE = 0.005  # of a combination of inputs, each of unit variance, that the data still resolves
 LEAST_LINK = 0.02
+TOGETHER = " + "
 
 
 def input_groups(model: Model) -> list[np.ndarray]:
@@ -21,6 +22,16 @@ def input_groups(model: Model) -> list[np.ndarray]:
     count, group = connected_components(np.abs(unseen @ unseen.T) > LEAST_LINK, directed=False)
     learnt = np.flatnonzero(model.frame.inputs.learnt)
     return [learnt[group == number] for number in range(count)]
+
+
+def named_groups(model: Model) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """The inputs that can be told apart, and the rows that can, each by its name."""
+    groups, names, owners = input_groups(model), np.array(model.frame.inputs.names), np.array(model.rows_of_inputs)
+    members = np.array([np.isin(owners, owners[group]) for group in groups])
+    count, joined = connected_components(members @ members.T, directed=False)
+    rows = [np.concatenate([g for g, own in zip(groups, joined, strict=True) if own == n]) for n in range(count)]
+    by_input = {TOGETHER.join(names[group]): group for group in groups}
+    return by_input, {TOGETHER.join(dict.fromkeys(owners[group])): group for group in rows}
 
 
 def uniform(count: int, dimensions: int, seed: int) -> np.ndarray:

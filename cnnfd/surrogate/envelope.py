@@ -52,13 +52,18 @@ class Envelope:
         centred = features - self.features.mean(axis=0)
         return np.asarray(np.sqrt(((centred @ self.precision) * centred).sum(axis=1)) / self.limits[1])
 
+    def allowance(self, inputs: Inputs) -> np.ndarray:
+        """(input,): how far each may pass its training range."""
+        allowance = np.where(
+            inputs.learnt, self.limits[0] * (inputs.high - inputs.low), inputs.tolerances * np.abs(inputs.high)
+        )
+        if not inputs.has_dimensional_condition:
+            allowance[-2:] = np.where(inputs.learnt[-2:], allowance[-2:], INLET_REACH * inputs.baseline[-2:])
+        return allowance
+
     def responsible(self, inputs: Inputs, values: np.ndarray) -> np.ndarray:
         """(case, input): true for the inputs that put a case outside."""
-        margin, distance, gap = self.limits
-        allowance = np.where(
-            inputs.learnt, margin * (inputs.high - inputs.low), inputs.tolerances * np.abs(inputs.high)
-        )
-        allowance[-2:] = np.where(inputs.learnt[-2:], allowance[-2:], INLET_REACH * inputs.baseline[-2:])
+        (_, distance, gap), allowance = self.limits, self.allowance(inputs)
         corrected = inputs.corrected(values)
         outside = (corrected < inputs.low - allowance) | (corrected > inputs.high + allowance)
 

@@ -74,6 +74,7 @@ class Plan:
 
     @classmethod
     def make(cls, dataset: Dataset, options: Options, earlier: Model | None = None) -> "Plan":
+        dataset.require_cfd()
         cases = dataset.cases
         tested = {group for group, side in zip(cases.groups, cases.splits, strict=True) if side == "test"} - {""}
         given = ["test" if group in tested else side for group, side in zip(cases.groups, cases.splits, strict=True)]

@@ -43,7 +43,7 @@ class Frame:
             edges = self.edges(features)
         else:
             edges = np.broadcast_to(self.edges.intercept, (len(values), *self.edges.intercept.shape))
-        return Points(features, self.inputs.rpm(self.inputs.corrected(values)), Annulus(edges))
+        return Points(features, self.inputs.corrected_speed(values), Annulus(edges))
 
     def examples(self, dataset: Dataset) -> Examples:
         points = replace(self.points(self.inputs.measure(dataset).values), annulus=dataset.annulus)
@@ -69,7 +69,7 @@ class Frame:
             return Uncalibrated.join([self._ask(method, values[rows], detail, block) for rows in runs])
 
     def _ask(self, method: Method, values: np.ndarray, detail: Detail, block: int) -> Uncalibrated:
-        points, inlet = self.points(values), values[:, -2:]
+        points, inlet = self.points(values), values[:, -2:] * self.inputs.inlet_share
         ratio, crossed = inlet / STANDARD_INLET, points.features.reshape(-1, block, points.features.shape[1])
         if block > 1 and np.abs(crossed - crossed[:, :1] - (crossed[0] - crossed[0, 0])).max() < 1e-11:
             points = replace(points, block=block)

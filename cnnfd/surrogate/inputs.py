@@ -1,5 +1,6 @@
 """A model's inputs: matching them by name, correcting the speed, and scaling them into features."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -16,6 +17,7 @@ from cnnfd.errors import InputError, did_you_mean, listing
 TOLERANCE = {"rpm": 5e-4, INLET[0]: 1e-2, INLET[1]: 1e-2}
 ROUND_OFF = 1e-6
 SAME_CASE = 1e-5  # in every corrected input
+DIMENSIONAL = re.compile(r"^(?!.*(corrected|ratio|coeff)).*(press|mass|mdot|flow|^p_|_p$)", re.IGNORECASE)
 REACH = 8.0  # features stop here, 1.8 ranges beyond the data, so that flagged answers stay finite
 
 
@@ -29,6 +31,8 @@ class Inputs:
     low: np.ndarray  # corrected, like `high`
     high: np.ndarray
     learnt: np.ndarray  # which inputs are features; the others are fixed, or only correct the flow
+    # Pt and Tt on the inlet plane, over the table's. Those may be a boundary condition's, further upstream.
+    inlet_share: np.ndarray
 
     @classmethod
     def of(cls, dataset: Dataset, ignore: Sequence[str], exit_flow: bool, baseline: int = 0) -> "Inputs":
@@ -41,16 +45,20 @@ class Inputs:
                 )
         ignored = [name for name in columns if name.lower() in {other.lower() for other in ignore}]
         names = [name for name in columns if name not in (*ignored, *INLET)] + [EXIT_FLOW] * exit_flow + [*INLET]
-        measured = _with_measurements(dataset, names)
+        is_set = [name not in INLET or (name in columns and name not in ignored) for name in names]
+        stated = zip(INLET, dataset.inlet.T, is_set[-2:], strict=True)
+        share = np.array(
+            [np.median(on_plane / dataset.cases.column(n)) if own else 1 for n, on_plane, own in stated], float
+        )
+        measured = _with_measurements(dataset, names, share)
         values = np.stack([measured.column(name) for name in names], axis=1)
         corrected = _corrected(values, names)
         low, high = corrected.min(axis=0), corrected.max(axis=0)
         varies = high - low > _tolerances(names) * np.abs(high)
         # An inlet pressure that the user did not set may be an outcome, which would leak the mass flow.
-        is_set = [name not in INLET or (name in columns and name not in ignored) for name in names]
         if not (varies & is_set).any():
             raise InputError(f"{dataset.path}: no input varies, so there is nothing to learn. Add those that do")
-        return cls(names, ignored, values[baseline], low, high, varies & is_set)
+        return cls(names, ignored, values[baseline], low, high, varies & is_set, share)
 
     @property
     def features(self) -> list[str]:
@@ -59,6 +67,14 @@ class Inputs:
     @property
     def tolerances(self) -> np.ndarray:
         return _tolerances(self.names)
+
+    @property
+    def has_dimensional_condition(self) -> bool:
+        """Such as a back pressure or a mass flow, which means another point when the inlet changes."""
+        return any(
+            "." not in name and name not in ("rpm", *INLET) and (abs(value) > 1e3 or DIMENSIONAL.search(name))
+            for name, value in zip(self.names, self.baseline, strict=True)
+        )
 
     def corrected(self, values: np.ndarray) -> np.ndarray:
         return _corrected(values, self.names)
@@ -70,8 +86,12 @@ class Inputs:
         moved[:, speed] *= factor("rpm", moved[:, -2:] / values[:, -2:])
         return moved
 
+    def corrected_speed(self, values: np.ndarray) -> np.ndarray:
+        """For values (..., input)."""
+        return np.asarray(self.rpm(values) * factor("rpm", STANDARD_INLET / values[..., -2:]))
+
     def rpm(self, values: np.ndarray) -> np.ndarray:
-        return np.abs(values[:, self.names.index("rpm")])
+        return np.abs(values[..., self.names.index("rpm")])
 
     @property
     def unit(self) -> np.ndarray:
@@ -93,13 +113,13 @@ class Inputs:
 
     def measure(self, dataset: Dataset) -> Cases:
         """Solved cases as `match` gives them, with the inlet conditions that their solutions have."""
-        return self.match(_with_measurements(dataset, self.names), f"{dataset.path}")
+        return self.match(_with_measurements(dataset, self.names, self.inlet_share), f"{dataset.path}")
 
     def match(self, cases: Cases, place: str) -> Cases:
-        """The cases with exactly our inputs. Fixed inputs and inlet conditions default to the baseline's."""
+        """The cases with exactly our inputs. Those that are not features default to the baseline's."""
         given = {name.lower(): index for index, name in enumerate(cases.names)}
         known = {name.lower() for name in (*self.names, *self.ignored)}
-        missing = [name for name in self.features if name.lower() not in given and name not in INLET]
+        missing = [name for name in self.features if name.lower() not in given]
         for name in cases.names:
             if name.lower() in RESULTS - known:
                 raise InputError(f"{place}: '{name}' is a result, not an input. Rename it to note.{name}")
@@ -127,9 +147,12 @@ def _corrected(values: np.ndarray, names: list[str]) -> np.ndarray:
     return corrected
 
 
-def _with_measurements(dataset: Dataset, names: list[str]) -> Cases:
+def _with_measurements(dataset: Dataset, names: list[str], inlet_share: np.ndarray) -> Cases:
     cases = dataset.cases
-    columns = dict(zip(cases.names, cases.values.T, strict=True)) | dict(zip(INLET, dataset.inlet.T, strict=True))
+    columns = dict(zip(cases.names, cases.values.T, strict=True))
+    for name, on_plane, share in zip(INLET, dataset.inlet.T, inlet_share, strict=True):
+        if share == 1 or name not in columns:
+            columns[name] = on_plane / share
     if EXIT_FLOW in names:
         columns[EXIT_FLOW] = corrected_flow(dataset.integrals)[:, -1]
     return replace(cases, names=list(columns), values=np.stack(list(columns.values()), axis=1))

@@ -160,6 +160,12 @@ class Model:
         covariance = self.doubt.covariance(features, features) + self.doubt.noise * np.eye(len(features))
         return np.asarray(covariance / np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal())))
 
+    def room(self, values: np.ndarray) -> np.ndarray:
+        """(2, case, input): how far each input can fall, and rise, before it is flagged."""
+        inputs = self.frame.inputs
+        corrected, allowance = inputs.corrected(values), self.envelope.allowance(inputs)
+        return np.stack([corrected - inputs.low + allowance, inputs.high + allowance - corrected]).clip(0)
+
     def remoteness(self, values: np.ndarray) -> np.ndarray:
         """For inputs (..., input): how unlike the training cases their combination is. Above one it is flagged."""
         features = self.frame.inputs.scaled(values.reshape(-1, values.shape[-1]))
@@ -179,6 +185,7 @@ class Model:
 
     def has_seen(self, dataset: Dataset) -> np.ndarray:
         """For each case, whether one with the same inputs went into the model, under whatever label."""
+        dataset.require_cfd()
         dataset.require_layout(self.machine, "the model")
         inputs = self.frame.inputs
         return inputs.among(inputs.measure(dataset).values, np.concatenate([self.seen, self.inherited]))
