@@ -7,6 +7,7 @@ from cnnfd.errors import InputError, JobError
 
 if TYPE_CHECKING:
     from cnnfd.commands.cancel import cancel
+    from cnnfd.commands.compare import compare
     from cnnfd.commands.demo import demo
     from cnnfd.commands.evaluate import evaluate
     from cnnfd.commands.finetune import finetune
@@ -29,8 +30,8 @@ if TYPE_CHECKING:
     from cnnfd.surrogate.model import Model
 
 JOBS = (
-    *("demo", "inspect", "sample", "simulate", "preprocess", "merge", "train", "finetune", "evaluate", "predict"),
-    *("fleet", "sensitivity", "tolerance", "optimise", "suggest"),
+    *("demo", "inspect", "sample", "simulate", "preprocess", "merge", "train", "finetune", "evaluate", "compare"),
+    *("predict", "fleet", "sensitivity", "tolerance", "optimise", "suggest"),
     *("run", "status", "logs", "cancel"),
 )
 __all__ = ["Dataset", "InputError", "JobError", "Model", *JOBS]

@@ -82,3 +82,27 @@ def test_the_mapping_can_be_overridden(models, other, refused):
     command = ["finetune", models / "modal", other, "-o", Path(other).with_name("never"), "--map"]
     refused([*command, "R2=R9"], "no row 'R9'")
     refused([*command, "R7=R1"], "no row or input 'R7'")
+
+
+def test_a_network_learns_several_machines_and_remembers_their_cases(archive, other, more, models, tmp_path, refused):
+    both = cnnfd.train([archive / "data.h5", other], output=tmp_path / "both", method="unet", epochs=3)
+    alone = cnnfd.Model.load(models / "unet")
+    assert both.machine == alone.machine and both.record["split"] == alone.record["split"]
+    name = "weights/layers.decoders.0.second.weight"
+    assert np.abs(both.method.arrays()[name] - alone.method.arrays()[name]).max() > 1e-4
+    point = {"rpm": 7700, "throttle": 0.05, "clearance.R1": 0.0011}
+    exact = build(*point.values()).exact()["mass_flow"]
+    assert both.predict(point).performance["mass_flow"][0] == pytest.approx(exact, rel=2e-3)
+    refused(["finetune", tmp_path / "both", other, "-o", tmp_path / "tuned"], "has seen all but 1,")
+    refused(["train", archive / "data.h5", other, "-o", tmp_path / "no"], "only a network")
+    refused(["train", archive / "data.h5", more, "-o", tmp_path / "no", "--method", "unet"], "cnnfd merge")
+
+
+def test_machines_share_every_convolution_but_the_first(archive, other):
+    plans = [Plan.make(cnnfd.Dataset.open(path), Options(method="unet")) for path in (archive / "data.h5", other)]
+    first, second = (
+        UNet.untrained(p.frame.problem, p.examples, p.examples[[0]], p.options.network_recipe, 0).network for p in plans
+    )
+    second.share(first)
+    own = {name.rpartition(".")[0] for name, value in first.named_parameters() if value not in set(second.parameters())}
+    assert {name for name in own if name.startswith(("layers", "output"))} == {"layers.entry.first"}

@@ -10,7 +10,7 @@ import cnnfd
 from cnnfd.aero.machine import Machine
 from cnnfd.data.cases import InputName
 from cnnfd.surrogate.fitting import Options, Plan
-from cnnfd.surrogate.method import Problem
+from cnnfd.surrogate.method import Material, Problem
 from cnnfd.surrogate.unet import training
 from cnnfd.surrogate.unet.layers import AttentionGate, level_widths
 from cnnfd.surrogate.unet.loss import loss_terms
@@ -108,7 +108,9 @@ def test_it_can_overfit_a_few_cases(archive, recipe):
         stop_after=None,
         halve_after=None,
     )
-    fields = UNet.fit(plan.frame.problem, few, few, few[[0]], settings, run).predict(few.points, "fields").fields
+    fields = (
+        UNet.fit([Material(plan.frame.problem, few, few, few[[0]])], settings, run).predict(few.points, "fields").fields
+    )
     assert (fields - few.fields)[:, 2].std() < (0.5 if recipe == "paper" else 0.25) * (
         few.fields - few.fields.mean(axis=0)
     )[:, 2].std()

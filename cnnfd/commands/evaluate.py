@@ -48,7 +48,7 @@ def check(settings: Evaluate) -> tuple[Model, Dataset, OutputFolder]:
 def run(settings: Evaluate) -> Evaluation:
     from cnnfd.commands import terminal
     from cnnfd.data.table import write_csv
-    from cnnfd.files import provenance, write_bytes
+    from cnnfd.files import digest, provenance, write_bytes
     from cnnfd.report.page import evaluation_page
     from cnnfd.studies.evaluation import Evaluation
     from cnnfd.surrogate.model import MODEL_FILE
@@ -57,7 +57,8 @@ def run(settings: Evaluate) -> Evaluation:
     with terminal.progress("Evaluating") as advance:
         evaluation = Evaluation.of(model, dataset, advance)
     record = provenance(asdict(settings), [settings.model / MODEL_FILE, settings.data])
-    record |= {"seed": model.record["seed"], "basis": evaluation.basis}
+    record |= {"seed": model.record["seed"], "basis": evaluation.basis, "kind": model.kind, "cases": len(model.seen)}
+    record["scored"] = digest(sorted(evaluation.prediction.cases.labels))
     page = evaluation_page(evaluation, record)
     folder.claim(record)
     write_csv(settings.output / METRICS, evaluation.metrics)

@@ -16,18 +16,16 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, config=SETTINGS)
-class Source:
-    model: Path
-    """The earlier model's folder. Its method and recipe carry over."""
-
-
-@dataclass(frozen=True, config=SETTINGS)
-class Finetune(train.Fitting, Source):
+class Finetune(train.Fitting):
     """Adapt a model to new cases, of the same machine or of another with other rows, inputs and grid.
 
     The new model takes the new data's baseline, and its intervals and range of validity are the new data's.
     """
 
+    model: Path
+    """The earlier model's folder. Its method and recipe carry over."""
+    data: Path
+    """The dataset."""
     _: KW_ONLY
     map: tuple[str, ...] = ()
     """Overrides of which earlier row or input a new one starts from, as NEW=EARLIER, or NEW=none for an input."""
@@ -48,7 +46,7 @@ def check(settings: Finetune) -> train.Checked:
     if method != "unet" and settings.is_for_network:
         raise InputError(f"{settings.model}: it is a modal model. Remove --epochs, --batch-size and --device")
     pairs = tuple(tuple(side.strip() for side in pair.split("=")) for pair in settings.map)
-    return train.planned(settings, earlier, method=method, recipe=recipe, mapping=pairs)
+    return train.planned(settings, (settings.data,), earlier, method=method, recipe=recipe, mapping=pairs)
 
 
 def run(settings: Finetune) -> Model:

@@ -4,11 +4,12 @@ from dataclasses import KW_ONLY, asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from pydantic import Field
+from pydantic import Field, NonNegativeInt, PositiveInt
 from pydantic.dataclasses import dataclass
 
 from cnnfd.commands.job import SETTINGS, Job
 from cnnfd.commands.preprocess import show
+from cnnfd.schema import Listed
 
 if TYPE_CHECKING:
     from cnnfd.data.cases import Cases
@@ -17,13 +18,21 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, config=SETTINGS)
 class Merge:
-    """Join datasets of one machine. A case that is in several, unchanged, is kept once."""
+    """Join datasets of one machine, or take some of their cases. A case that is in several, unchanged, is kept once."""
 
-    data: Annotated[tuple[Path, ...], Field(min_length=1)]
+    data: Annotated[Listed[Path], Field(min_length=1)]
     """The datasets, or folders of them."""
     _: KW_ONLY
     output: Path
     """The dataset to write. Its performance table goes beside it, as NAME.csv."""
+    keep: Listed[str] = ()
+    """Only the cases with these labels, in which * and ? stand for any text and any character."""
+    drop: Listed[str] = ()
+    """Not these cases."""
+    count: PositiveInt | None = None
+    """At most this many, for a learning curve: the first, and others at random. A larger count adds to a smaller."""
+    seed: NonNegativeInt = 0
+    """Decides those cases."""
     bits: Annotated[int, Field(ge=10, le=23)] | None = None
     """Compress the fields, keeping this many of the 23 bits of each mantissa."""
     overwrite: bool = False
@@ -32,11 +41,15 @@ class Merge:
 
 def check(settings: Merge) -> tuple[list[Dataset], Cases]:
     from cnnfd.data.dataset import Dataset, check_output
-    from cnnfd.data.merging import merged
+    from cnnfd.data.merging import chosen, merged
 
     paths = [file for path in settings.data for file in (sorted(path.glob("*.h5")) if path.is_dir() else []) or [path]]
     check_output(settings.output, paths, settings.overwrite)
-    return merged([Dataset.open(path) for path in paths])
+    parts, cases = merged([Dataset.open(path) for path in paths])
+    is_kept = chosen(cases.labels, settings.keep, settings.drop, settings.count, settings.seed)
+    kept = dict(zip(cases.labels, is_kept, strict=True))
+    parts = [part.take([row for row, label in enumerate(part.cases.labels) if kept[label]]) for part in parts]
+    return parts, cases.take(is_kept.nonzero()[0])
 
 
 def run(settings: Merge) -> Dataset:

@@ -9,6 +9,7 @@ from pydantic.dataclasses import dataclass
 
 from cnnfd.batch.ranks import export_for_torch, launched
 from cnnfd.commands.job import SETTINGS, Job
+from cnnfd.schema import Listed
 
 if TYPE_CHECKING:
     from cnnfd.data.dataset import Dataset
@@ -22,8 +23,6 @@ PREVIOUS = "previous"
 
 @dataclass(frozen=True, config=SETTINGS)
 class Fitting:
-    data: Path
-    """The dataset."""
     _: KW_ONLY
     output: Path
     """The model's folder. A different model that is already there moves to its subfolder 'previous'."""
@@ -53,6 +52,8 @@ class Fitting:
 class Train(Fitting):
     """Fit a surrogate to a dataset, and calibrate its intervals. An interrupted run resumes by itself."""
 
+    data: Annotated[Listed[Path], Field(min_length=1)]
+    """The dataset. For unet, other machines' may follow: the network learns from all, and answers for the first."""
     _: KW_ONLY
     method: Literal["modal", "unet"] = "modal"
     """Gaussian processes, or the paper's network."""
@@ -62,6 +63,10 @@ class Train(Fitting):
     def __post_init__(self) -> None:
         if self.method != "unet" and (self.recipe != "default" or self.is_for_network):
             raise ValueError("--recipe, --epochs, --batch-size and --device are for the network. Add --method unet")
+        if self.method != "unet" and len(self.data) > 1:
+            raise ValueError(
+                "only a network learns several machines. Add --method unet, or 'cnnfd merge' one machine's"
+            )
 
 
 class Checked(NamedTuple):
@@ -70,17 +75,17 @@ class Checked(NamedTuple):
     folder: OutputFolder
 
 
-def planned(settings: Fitting, earlier: Model | None = None, **options: Any) -> Checked:
+def planned(settings: Fitting, paths: tuple[Path, ...], earlier: Model | None = None, **options: Any) -> Checked:
     from cnnfd.data.dataset import Dataset
     from cnnfd.files import OutputFolder
     from cnnfd.surrogate.fitting import Options, Plan
     from cnnfd.surrogate.model import MODEL_FILE
     from cnnfd.surrogate.unet.recipe import CHECKPOINT, HISTORY
 
-    dataset, given = Dataset.open(settings.data), vars(settings) | options
+    (dataset, *others), given = map(Dataset.open, paths), vars(settings) | options
     plan = Plan.make(dataset, Options(**{f.name: given[f.name] for f in fields(Options) if f.name in given}), earlier)
     names = [MODEL_FILE, METRICS, HISTORY, CHECKPOINT]
-    return Checked(dataset, plan, OutputFolder(settings.output, "train", names, settings.overwrite))
+    return Checked(dataset, plan.beside(others), OutputFolder(settings.output, "train", names, settings.overwrite))
 
 
 def fit(settings: Fitting, checked: Checked, inputs: list[Path]) -> Model:
@@ -147,7 +152,7 @@ def show(settings: Fitting, model: Model) -> None:
 train = Job(
     Train,
     show,
-    run=lambda settings: fit(settings, planned(settings), [settings.data]),
-    check=planned,
+    run=lambda settings: fit(settings, planned(settings, settings.data), list(settings.data)),
+    check=lambda settings: planned(settings, settings.data),
     launch=lambda settings: "torch" if settings.method == "unet" else "single",
 )

@@ -1,5 +1,8 @@
 """Joining datasets, and making them small enough to keep."""
 
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
 import numpy as np
 
 from cnnfd.data.cases import Cases
@@ -43,6 +46,25 @@ def merged(datasets: list[Dataset]) -> tuple[list[Dataset], Cases]:
     }
     splits, groups = ([text for cases in every for text in getattr(cases, key)] for key in ("splits", "groups"))
     return parts, Cases(list(known), first.cases.names, np.concatenate(values), splits, groups, notes)
+
+
+def chosen(labels: list[str], keep: Sequence[str], drop: Sequence[str], count: int | None, seed: int) -> np.ndarray:
+    """For each label, whether it is taken."""
+
+    def matching(patterns: Sequence[str]) -> np.ndarray:
+        found = np.zeros(len(labels), bool)
+        for pattern in patterns:
+            # A misspelt pattern would leave test cases in a training set.
+            if not any(own := [label == pattern or fnmatchcase(label, pattern) for label in labels]):
+                raise InputError(f"no case's label matches '{pattern}'. They are {listing(labels, 6)}")
+            found |= own
+        return found
+
+    rows = np.flatnonzero((matching(keep) if keep else True) & ~matching(drop))
+    if not len(rows):
+        raise InputError("--drop leaves no case. Correct it")
+    shuffled = [rows[0], *np.random.default_rng(seed).permutation(rows[1:])]
+    return np.isin(np.arange(len(labels)), shuffled[:count])
 
 
 def rounded(values: np.ndarray, bits: int | None) -> np.ndarray:

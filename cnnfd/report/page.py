@@ -12,7 +12,7 @@ from cnnfd.errors import listing
 from cnnfd.report import plots, summary
 from cnnfd.report.canvas import Picture, picture
 from cnnfd.report.summary import TextTable
-from cnnfd.studies.evaluation import EVERYWHERE, Evaluation
+from cnnfd.studies.evaluation import CHANGE, EVERYWHERE, HEADLINE, Evaluation
 
 WORST_SHOWN = 5
 
@@ -54,12 +54,23 @@ def evaluation_page(evaluation: Evaluation, record: dict[str, Any]) -> str:
         "Ranked by their errors in these three figures and in the Vx field. errors.csv has every case.",
         table=summary.predictions(evaluation.errors.head(WORST_SHOWN)),
     )
+    changes = evaluation.metrics.filter(level=CHANGE).with_columns(pl.col("place").replace(EVERYWHERE, "predicted"))
+    between = Section(
+        "Changes from the baseline build",
+        "At the points where the dataset has both builds. 'copied' takes the baseline build's CFD for the other's.",
+        table=summary.scores(changes.to_dicts(), "Change"),
+    )
     cases = {int(ranking[count // 2]): "A typical case", int(ranking[0]): "The worst case"}
     return page(
         "Surrogate against CFD",
         f"Method: {model.record['method']}. Cases scored: {count}, {evaluation.basis}.",
         warnings,
-        [overall, worst, *(_case_section(evaluation, case, role) for case, role in cases.items())],
+        [
+            overall,
+            *[between] * bool(len(changes)),
+            worst,
+            *(_case_section(evaluation, case, role) for case, role in cases.items()),
+        ],
         record,
     )
 
@@ -70,6 +81,9 @@ def _details(metrics: pl.DataFrame) -> dict[str, TextTable]:
         return metrics.filter(wanted, level=level).to_dicts()
 
     return {
+        "Speed lines": summary.scores(
+            [line for line in lines("overall", *HEADLINE) if line["place"] != EVERYWHERE], "Speed"
+        ),
         "Stages": summary.scores(lines("stage", "pressure_ratio", "polytropic_efficiency"), "Stage"),
         "Rows": summary.scores(lines("row", "loss_coefficient"), "Row"),
         "Radial profiles": summary.scores(lines("profile")),

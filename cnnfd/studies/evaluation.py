@@ -18,6 +18,9 @@ from cnnfd.surrogate.quantities import Key, Quantities, quantities
 
 HEADLINE = ("mass_flow", "pressure_ratio", "polytropic_efficiency")
 EVERYWHERE = "all"
+CHANGE, COPIED = "change", "copied"
+UNSEEN = "unseen by the model"
+MOST_SPEED_LINES = 20
 EXACT = 1e-9  # relative: what is given, like the inlet's Pt, is not scored
 
 
@@ -35,7 +38,7 @@ class Evaluation:
         if not seen.all():
             unseen = dataset.take(np.flatnonzero(~seen))
             prediction = model.answer(model.frame.inputs.measure(unseen), "fields")
-            return cls(model, dataset, prediction, model.frame.truth(unseen), "unseen by the model")
+            return cls(model, dataset, prediction, model.frame.truth(unseen), UNSEEN)
         if (
             model.record["method"] == "modal"
             and model.frame.inputs.among(model.seen, model.frame.inputs.measure(dataset).values).all()
@@ -74,9 +77,43 @@ class Evaluation:
                     line["mae_percent"] = 100 * line["mae"] / reference
                     line["range_percent"] = 100 * np.ptp(whole[key][:, index]) / reference
                 lines.append(line)
+            for place, rows in self._speed_lines.items() if level == "overall" and scored else ():
+                line = {"level": level, "quantity": name, "place": place, "unit": unit(name)}
+                lines.append(line | _scores(error[rows], truth[rows], margin[rows], scored))
+        lines += self._change_scores()
         text = dict.fromkeys(("level", "quantity", "place", "unit"), pl.String)
         numbers = ("r2", "mae_percent", "range_percent", "mae", "rmse", "max_error", "coverage", "half_width")
         return pl.DataFrame(lines, schema=text | dict.fromkeys(numbers, pl.Float64))
+
+    @cached_property
+    def _speed_lines(self) -> dict[str, np.ndarray]:
+        """The scored cases on each, if they lie on a few."""
+        speeds = self.model.frame.inputs.rpm(self.prediction.cases.values).round()
+        lines = {f"{speed:.0f} rpm": speeds == speed for speed in np.unique(speeds)}
+        return lines if 1 < len(lines) <= min(len(speeds) / 3, MOST_SPEED_LINES) else {}
+
+    def _change_scores(self) -> list[dict[str, Any]]:
+        """Of changes from the baseline build, for the cases at points where the dataset has that build too.
+
+        Beside them are those of taking every change to be zero, which is copying the baseline build's map.
+        """
+        model, inputs, asked = self.model, self.model.frame.inputs, self.prediction.cases.values
+        known, is_of_build = inputs.measure(self.dataset).values, np.isin(model.rows_of_inputs, model.machine.row_names)
+        partner = inputs.place_among(np.where(is_of_build, inputs.baseline, asked), known)
+        rows = np.flatnonzero((partner >= 0) & (asked != inputs.baseline)[:, is_of_build].any(axis=1))
+        if self.basis != UNSEEN or len(rows) < 3:
+            return []
+        references, truth = known[partner[rows]], self.dataset.take(partner[rows]).mean_line().overall()
+        predicted, share = model.overall(references)[0], model.difference_share(asked[None, rows], references)[0]
+        lines = []
+        for name in HEADLINE:
+            key: Key = ("overall", name)
+            head = {"level": CHANGE, "quantity": name, "unit": unit(name)}
+            change, margin = self.truth[key][rows] - truth[name], self.prediction.margins[key][rows] * share
+            error = self.prediction.values[key][rows] - predicted[name] - change
+            lines.append(head | {"place": EVERYWHERE} | _scores(error, change, margin, np.array(True)))
+            lines.append(head | {"place": COPIED} | _scores(-change, change, 0 * margin, np.array(True)))
+        return lines
 
     def score(self, level: str, quantity: str, place: str = EVERYWHERE) -> dict[str, Any]:
         """One line of `metrics`; empty for a quantity that was predicted exactly."""

@@ -18,7 +18,7 @@ from cnnfd.surrogate.doubt import fit_doubt
 from cnnfd.surrogate.envelope import Envelope
 from cnnfd.surrogate.frame import Frame
 from cnnfd.surrogate.inputs import Inputs
-from cnnfd.surrogate.method import Examples, Method, Progress
+from cnnfd.surrogate.method import Examples, Material, Method, Progress
 from cnnfd.surrogate.modal.method import MOST_CASES, Modal
 from cnnfd.surrogate.model import Model, restored
 from cnnfd.surrogate.prediction import Prediction
@@ -71,6 +71,7 @@ class Plan:
     key: str  # equal for runs that would give the same model
     transfer: Transfer | None
     inherited: np.ndarray  # (case, input) that the earlier model has seen
+    others: tuple["Plan", ...] = ()  # machines that a network learns beside this one
 
     @classmethod
     def make(cls, dataset: Dataset, options: Options, earlier: Model | None = None) -> "Plan":
@@ -114,6 +115,21 @@ class Plan:
         transfer = Transfer.between(earlier.frame, earlier.method, frame, dict(options.mapping)) if earlier else None
         return cls(options, frame, seen, by_label, baseline, key, transfer, _inherited(earlier, dataset, inputs))
 
+    def beside(self, datasets: list[Dataset]) -> "Plan":
+        """With other machines, each split and scaled by itself."""
+        others: list[Plan] = []
+        for dataset in datasets:
+            for plan in (self, *others):
+                if dataset.machine.layout() == plan.seen.machine.layout():
+                    raise InputError(
+                        f"{dataset.path}: it is of the same machine as {plan.seen.path}. Join them with 'cnnfd merge'"
+                    )
+            own = tuple(name for name in self.options.ignore if name.lower() in map(str.lower, dataset.cases.names))
+            others.append(Plan.make(dataset, replace(self.options, baseline=None, ignore=own)))
+        return (
+            replace(self, others=tuple(others), key=digest(self.key, [plan.key for plan in others])) if others else self
+        )
+
     @cached_property
     def examples(self) -> Examples:
         return self.frame.examples(self.seen)
@@ -131,15 +147,19 @@ class Plan:
     def _restored_transfer(self) -> Transfer | None:
         return self.transfer and replace(self.transfer, method=restored(self.transfer.method))
 
+    @property
+    def _material(self) -> Material:
+        parts = (~self.is_validation, self.is_validation, [self.baseline])
+        return Material(self.frame.problem, *(self.examples[rows] for rows in parts))
+
     def fit_network(self, team: "Team", progress: Progress, folder: Path | None) -> "Fitted | None":
         """Checkpoints go in `folder`. Only the first rank gets a result."""
         from cnnfd.surrogate.unet.method import UNet
         from cnnfd.surrogate.unet.training import Run
 
-        examples, rows = self.examples, np.flatnonzero(self.is_validation)
-        sets = (examples[~self.is_validation], examples[rows], examples[[self.baseline]])
+        machines, rows = [plan._material for plan in (self, *self.others)], np.flatnonzero(self.is_validation)
         run = Run(self.options.seed, team, progress, folder, self.key)
-        method = UNet.fit(self.frame.problem, *sets, self.options.network_recipe, run, self._restored_transfer)
+        method = UNet.fit(machines, self.options.network_recipe, run, self._restored_transfer)
         if team.rank:
             return None
         values = self.frame.inputs.measure(self.seen).values
@@ -157,6 +177,7 @@ class Plan:
             "recipe": options.recipe,
             "seed": options.seed,
             "baseline": cases.labels[self.baseline],
+            "other_machines": [mark for plan in self.others for mark in _marks(plan.seen)],
         }
         if self.transfer:
             scratch = _held_out(frame, self.seen, self.examples, folds, None, lambda *_: None)
@@ -223,13 +244,21 @@ def _held_out(
 
 def _inherited(earlier: Model | None, dataset: Dataset, inputs: Inputs) -> np.ndarray:
     """The cases that an earlier model of this machine has seen. An input that it lacked may have had any value."""
-    if earlier is None or earlier.machine.layout()["rows"] != dataset.machine.layout()["rows"]:
+    if earlier is None:
         return np.zeros((0, len(inputs.names)))
+    if earlier.machine.layout()["rows"] != dataset.machine.layout()["rows"]:
+        return np.asarray(inputs.measure(dataset).values[np.isin(_marks(dataset), earlier.record["other_machines"])])
     theirs, names = np.concatenate([earlier.seen, earlier.inherited]), [n.lower() for n in earlier.frame.inputs.names]
     unknown = np.full(len(theirs), np.nan)
     return np.stack(
         [theirs[:, names.index(n.lower())] if n.lower() in names else unknown for n in inputs.names], axis=1
     )
+
+
+def _marks(dataset: Dataset) -> list[str]:
+    """Each case, by its machine and inputs."""
+    names, rows = [name.lower() for name in dataset.cases.names], dataset.machine.layout()["rows"]
+    return [digest(rows, dict(zip(names, values, strict=True))) for values in dataset.cases.values.tolist()]
 
 
 def _error_ratio(ours: Uncalibrated, theirs: Uncalibrated, truth: Quantities) -> float:

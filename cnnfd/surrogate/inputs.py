@@ -104,12 +104,17 @@ class Inputs:
         return np.asarray((features / self.unit).clip(-REACH, REACH))
 
     def among(self, values: np.ndarray, known: np.ndarray) -> np.ndarray:
-        """(case,): whether `known` holds the same case. An input that it leaves as NaN matches any value."""
+        return self.place_among(values, known) >= 0
+
+    def place_among(self, values: np.ndarray, known: np.ndarray) -> np.ndarray:
+        """(case,): where `known` holds the same case, or -1. An input that it leaves as NaN matches any value."""
+        if not len(known):
+            return np.full(len(values), -1)
         scale = np.maximum(np.abs(self.low), np.abs(self.high)) + 1e-300
         scale[-2:] = np.where(self.learnt[-2:], scale[-2:], np.inf)
         stated = np.isfinite(known).all(axis=0)
         distance = cdist(*((self.corrected(v) / scale)[:, stated] for v in (values, known)), "chebyshev")
-        return np.asarray(distance.min(axis=1, initial=np.inf) < SAME_CASE)
+        return np.where(distance.min(axis=1) < SAME_CASE, distance.argmin(axis=1), -1)
 
     def measure(self, dataset: Dataset) -> Cases:
         """Solved cases as `match` gives them, with the inlet conditions that their solutions have."""

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -51,6 +51,15 @@ class Examples:
 
     def __getitem__(self, rows: Any) -> "Examples":
         return Examples(self.points[rows], self.integrals[rows], self.fields[rows])
+
+
+class Material(NamedTuple):
+    """What a network learns one machine from."""
+
+    problem: Problem
+    training: Examples
+    validation: Examples
+    baseline: Examples
 
 
 @dataclass(frozen=True)

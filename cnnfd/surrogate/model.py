@@ -98,6 +98,15 @@ class Model:
         return self.frame.machine
 
     @property
+    def kind(self) -> str:
+        record = self.record
+        return (
+            record["method"]
+            + ", paper's recipe" * (record["recipe"] == "paper")
+            + ", fine-tuned" * ("mapping" in record)
+        )
+
+    @property
     def baseline_inputs(self) -> dict[str, float]:
         """A starting point for `predict`."""
         return dict(zip(self.frame.inputs.names, self.frame.inputs.baseline.tolist(), strict=True))

@@ -1,6 +1,6 @@
 """The paper's loss: the unweighted sum of four Huber terms, on scaled fields."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from torch import Tensor
 from torch.nn.functional import huber_loss
@@ -10,7 +10,8 @@ from cnnfd.aero.averaging import area_average, area_profile
 CODE_WEIGHT = 0.05  # of our fifth term, on the head for the plane integrals
 
 
-class Targets(NamedTuple):
+@dataclass(frozen=True)
+class Targets:
     """Scaled cases, on the device."""
 
     features: Tensor
@@ -18,8 +19,11 @@ class Targets(NamedTuple):
     codes: Tensor  # empty for a network without the head
     band_area: Tensor
 
+    def __len__(self) -> int:
+        return len(self.features)
+
     def take(self, rows: Tensor) -> "Targets":
-        return Targets(*(tensor[rows] for tensor in self))
+        return Targets(*(tensor[rows] for tensor in vars(self).values()))
 
 
 def total_loss(answers: list[tuple[Tensor, Tensor]], targets: Targets, threshold: float) -> dict[str, Tensor]:

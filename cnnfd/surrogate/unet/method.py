@@ -7,7 +7,18 @@ import numpy as np
 import torch
 
 from cnnfd.surrogate import encoding
-from cnnfd.surrogate.method import Arrays, Detail, Estimate, Examples, Points, Problem, nested, part, stored_fields
+from cnnfd.surrogate.method import (
+    Arrays,
+    Detail,
+    Estimate,
+    Examples,
+    Material,
+    Points,
+    Problem,
+    nested,
+    part,
+    stored_fields,
+)
 from cnnfd.surrogate.regression import Ridge, standard_scale
 from cnnfd.surrogate.transfer import Transfer
 from cnnfd.surrogate.unet.loss import Targets
@@ -15,7 +26,7 @@ from cnnfd.surrogate.unet.network import GuidedNetwork, Network
 from cnnfd.surrogate.unet.recipe import Recipe
 from cnnfd.surrogate.unet.scaling import Deviations, MinMax
 from cnnfd.surrogate.unet.team import chosen_device
-from cnnfd.surrogate.unet.training import Run, Trainer, load_weights, weights_of
+from cnnfd.surrogate.unet.training import Lesson, Run, Trainer, load_weights, weights_of
 from cnnfd.surrogate.unet.warm_start import carry_over, refit_linear_paths
 
 CELLS_AT_ONCE = 300_000  # of cases' planes in one forward pass at prediction
@@ -29,23 +40,20 @@ class UNet:
     network: Network
 
     @classmethod
-    def fit(
-        cls,
-        problem: Problem,
-        training: Examples,
-        validation: Examples,
-        baseline: Examples,
-        recipe: Recipe,
-        run: Run,
-        transfer: Transfer | None = None,
-    ) -> Self:
+    def fit(cls, machines: list[Material], recipe: Recipe, run: Run, transfer: Transfer | None = None) -> Self:
+        """The network of the first machine. The others each have their own, which shares its convolutions."""
         device = run.team.device
-        method = cls.untrained(problem, training, baseline, recipe, run.seed)
+        first, *others = (cls.untrained(m.problem, m.training, m.baseline, recipe, run.seed) for m in machines)
         if transfer:
-            method = method.warmed(transfer, training)
-        targets = (method.targets(examples, device) for examples in (training, validation))
-        Trainer(method.network.to(device), recipe, next(targets), next(targets), run).train()
-        return method
+            first = first.warmed(transfer, machines[0].training)
+        for other in others:
+            other.network.share(first.network)
+        lessons = [
+            Lesson(method.network.to(device), method.targets(m.training, device), method.targets(m.validation, device))
+            for method, m in zip((first, *others), machines, strict=True)
+        ]
+        Trainer(lessons, recipe, run).train()
+        return first
 
     @classmethod
     def untrained(cls, problem: Problem, training: Examples, baseline: Examples, recipe: Recipe, seed: int) -> Self:

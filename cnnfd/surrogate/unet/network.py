@@ -15,6 +15,7 @@ from cnnfd.surrogate.regression import Ridge
 from cnnfd.surrogate.unet.layers import UNetLayers, level_widths
 from cnnfd.surrogate.unet.recipe import Recipe
 
+ENTRY = "layers.entry.first"
 CONTEXT = 32
 POSITIONS = 4
 PATTERNS, PATTERN_GAIN = 16, 2.0  # learnt fields that each plane's context mixes
@@ -108,6 +109,14 @@ class Network(nn.Module):
         channels = len(VARIABLES) + self.expansion.shape[1] + extra_channels
         self.layers = UNetLayers(channels, level_widths(recipe, grid.span, grid.pitch), recipe, context)
         self.output = nn.Conv3d(recipe.width, len(VARIABLES), 1)
+
+    def share(self, other: "Network") -> None:
+        """Takes another machine's layers for its own, but for the first, whose channels are this one's inputs."""
+        other_modules = dict(other.named_modules())
+        for name, module in list(self.named_modules()):
+            is_leaf, is_common = not list(module.children()), name.startswith(("layers.", "output"))
+            if is_leaf and is_common and name != ENTRY and name in other_modules:
+                self.set_submodule(name, other_modules[name])
 
     def expanded(self, features: Tensor) -> Tensor:
         channels = torch.tensordot(features, self.expansion, dims=1)

@@ -4,6 +4,7 @@ import math
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -35,18 +36,37 @@ class Run:
     key: str  # a checkpoint is taken up only by the run that wrote it
 
 
-@dataclass
-class Trainer:
+class Lesson(NamedTuple):
+    """One machine's network and cases."""
+
     network: Network
-    recipe: Recipe
     training: Targets
     validation: Targets
+
+
+class Networks(nn.ModuleList):
+    """Several machines' networks, which may share layers. DDP needs them all in one call."""
+
+    def forward(self, features: list[Tensor]) -> list[list[tuple[Tensor, Tensor]]]:
+        return [network(own) for network, own in zip(self, features, strict=True)]
+
+
+@dataclass
+class Trainer:
+    lessons: list[Lesson]
+    recipe: Recipe
     run: Run
     history: list[dict[str, float]] = field(default_factory=list)
     best: Arrays = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.optimiser = torch.optim.AdamW(self.network.parameter_groups(self.recipe), fused=True)
+        self.network = Networks(lesson.network for lesson in self.lessons)
+        groups, taken = [], set[Tensor]()
+        for lesson in self.lessons:
+            for group in lesson.network.parameter_groups(self.recipe):
+                groups.append(group | {"params": [value for value in group["params"] if value not in taken]})
+                taken.update(group["params"])
+        self.optimiser = torch.optim.AdamW(groups, fused=True)
 
     def train(self) -> None:
         """Leaves the network with the weights that did best on the validation cases."""
@@ -76,42 +96,54 @@ class Trainer:
         return len(self.history) >= self.recipe.epochs or stale >= (self.recipe.stop_after or math.inf)
 
     def _epoch(self, shared: nn.Module) -> dict[str, float]:
-        epoch, count, team = len(self.history), len(self.training.features), self.run.team
-        order = torch.from_numpy(np.random.default_rng([self.run.seed, epoch]).permutation(count))
-        batches = order.to(team.device).tensor_split(math.ceil(count / self.recipe.batch_size))
+        """Each step has a batch of the machine with most cases, and the others' in proportion."""
+        epoch, team = len(self.history), self.run.team
+        random, counts = np.random.default_rng([self.run.seed, epoch]), [len(one.training) for one in self.lessons]
+        count = math.ceil(max(counts) / self.recipe.batch_size)
+        orders = [torch.from_numpy(random.permutation(size)).to(team.device) for size in counts]
         steps, losses = [], self._losses
         self.network.train()
-        for step, rows in enumerate(batches):
-            rate = learning_rate(self.recipe, epoch + (step + 0.5) / len(batches), losses)
+        for step, rows in enumerate(zip(*(order.tensor_split(count) for order in orders), strict=True)):
+            rate = learning_rate(self.recipe, epoch + (step + 0.5) / count, losses)
             for group in self.optimiser.param_groups:
                 group["lr"] = rate * group["pace"]
-            own = rows.tensor_split(team.size)[team.rank]
+            owned = [part.tensor_split(team.size)[team.rank] for part in rows]
             # A rank with no case in a short batch must still join in, at no weight.
-            batch = self.training.take(own if len(own) else rows[:1])
-            terms = total_loss(shared(batch.features), batch, self.recipe.huber_threshold)
-            weighted = torch.stack(list(terms.values())) * len(own)
+            batches = [
+                lesson.training.take(own if len(own) else order[:1])
+                for lesson, own, order in zip(self.lessons, owned, orders, strict=True)
+            ]
+            weighted = torch.zeros((), device=team.device)
+            for answers, batch, own in zip(shared([b.features for b in batches]), batches, owned, strict=True):
+                terms = total_loss(answers, batch, self.recipe.huber_threshold)
+                weighted = weighted + torch.stack(list(terms.values())) * len(own)
             self.optimiser.zero_grad()
-            (weighted.sum() * (team.size / len(rows))).backward()
+            (weighted.sum() * (team.size / sum(map(len, rows)))).backward()
             if self.recipe.largest_gradient:
                 nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.largest_gradient)
             self.optimiser.step()
             steps.append(weighted.detach())
         team.share_statistics(self.network)
-        means = (team.total(torch.stack(steps).sum(dim=0)) / count).tolist()
+        means = (team.total(torch.stack(steps).sum(dim=0)) / sum(counts)).tolist()
         return {"learning_rate": rate} | dict(zip(terms, means, strict=True)) | {"training": sum(means)}
 
     @torch.no_grad()
     def validation_loss(self) -> float:
         """Whole batches are dealt to the ranks and added in one order, so their number changes nothing."""
         self.network.eval()
-        count, team = len(self.validation.features), self.run.team
-        batches = torch.arange(count, device=team.device).split(self.recipe.batch_size)
+        team = self.run.team
+        batches = [
+            (lesson, rows)
+            for lesson in self.lessons
+            for rows in torch.arange(len(lesson.validation), device=team.device).split(self.recipe.batch_size)
+        ]
         losses = torch.zeros(len(batches), dtype=torch.float64, device=team.device)
         for index in range(team.rank, len(batches), team.size):
-            batch = self.validation.take(batches[index])
-            terms = total_loss(self.network(batch.features), batch, self.recipe.huber_threshold)
-            losses[index] = sum(terms.values()) * len(batch.features)
-        return float(team.total(losses).sum()) / count
+            lesson, rows = batches[index]
+            batch = lesson.validation.take(rows)
+            terms = total_loss(lesson.network(batch.features), batch, self.recipe.huber_threshold)
+            losses[index] = sum(terms.values()) * len(rows)
+        return float(team.total(losses).sum()) / sum(len(rows) for _, rows in batches)
 
     def _save(self) -> None:
         if self.run.folder is None or self.run.team.rank:
@@ -157,9 +189,9 @@ def learning_rate(recipe: Recipe, epoch: float, losses: list[float]) -> float:
     return recipe.learning_rate * min(done / WARM_UP, (1 + math.cos(math.pi * done)) / 2)
 
 
-def weights_of(network: Network) -> Arrays:
+def weights_of(network: nn.Module) -> Arrays:
     return {name: value.cpu().numpy().copy() for name, value in network.state_dict().items()}
 
 
-def load_weights(network: Network, weights: Arrays) -> None:
+def load_weights(network: nn.Module, weights: Arrays) -> None:
     network.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})

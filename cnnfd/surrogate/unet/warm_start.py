@@ -9,9 +9,9 @@ from cnnfd.surrogate.method import Problem
 from cnnfd.surrogate.regression import Ridge
 from cnnfd.surrogate.transfer import Transfer
 from cnnfd.surrogate.unet.loss import Targets
-from cnnfd.surrogate.unet.network import GuidedNetwork, LinearPath, Network, channel_kinds
+from cnnfd.surrogate.unet.network import ENTRY, GuidedNetwork, LinearPath, Network, channel_kinds
 
-ENTRY = "layers.entry.first.weight"
+ENTRY_WEIGHT = f"{ENTRY}.weight"
 
 
 @torch.no_grad()
@@ -19,21 +19,21 @@ def carry_over(old: Network, new: Network, problem: Problem, transfer: Transfer)
     """Convolutions are shared by all planes, so they fit any machine. Levels that only one grid has start afresh."""
     theirs = {name: value.cpu() for name, value in old.state_dict().items()}
     for name, value in new.state_dict().items():
-        if name.startswith(("layers.", "output.")) and name != ENTRY and name in theirs:
+        if name.startswith(("layers.", "output.")) and name != ENTRY_WEIGHT and name in theirs:
             value.copy_(theirs[name])
 
     # The input channels are the field's, one for each kind of input, and then any that mark position.
     before, after, fields = channel_kinds(transfer.problem), channel_kinds(problem), len(VARIABLES)
-    entry = new.state_dict()[ENTRY].zero_()
+    entry = new.state_dict()[ENTRY_WEIGHT].zero_()
     entry[:, :fields], entry[:, fields + len(after) :] = (
-        theirs[ENTRY][:, :fields],
-        theirs[ENTRY][:, fields + len(before) :],
+        theirs[ENTRY_WEIGHT][:, :fields],
+        theirs[ENTRY_WEIGHT][:, fields + len(before) :],
     )
     slopes = torch.tensor(transfer.features.slopes, dtype=torch.float32)
     spread = [network.expansion.cpu().abs().amax(dim=(2, 3)).sign() for network in (old, new)]  # (feature, channel)
     gains = spread[1].T @ slopes @ spread[0] / (spread[1].T @ (slopes != 0).float() @ spread[0]).clamp(min=1)
     entry[:, fields : fields + len(after)] = torch.einsum(
-        "ab,obpst->oapst", gains, theirs[ENTRY][:, fields : fields + len(before)]
+        "ab,obpst->oapst", gains, theirs[ENTRY_WEIGHT][:, fields : fields + len(before)]
     )
     if isinstance(old, GuidedNetwork) and isinstance(new, GuidedNetwork):
         _carry_over_planes(old.cpu(), new, problem, transfer, slopes)

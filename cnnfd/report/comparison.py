@@ -1,0 +1,52 @@
+"""Several evaluations side by side, and as learning curves."""
+
+from functools import partial
+from typing import Any
+
+import polars as pl
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
+
+from cnnfd.report.canvas import picture
+from cnnfd.report.page import Section, page
+from cnnfd.report.summary import TextTable, figures
+from cnnfd.studies.evaluation import EVERYWHERE
+
+# By column: its heading, and the level, quantity, score and factor that give it.
+SCORES = {
+    "mass_flow_mae_percent": ("Mass flow MAE, %", "overall", "mass_flow", "mae_percent", 1),
+    "efficiency_mae_points": ("Efficiency MAE, pt", "overall", "polytropic_efficiency", "mae", 100),
+    "Vx_rms": ("Vx rms, m/s", "field", "Vx", "rmse", 1),
+}
+
+
+def comparison(metrics: pl.DataFrame) -> dict[str, float]:
+    """One evaluation's line. What was predicted exactly has no metrics."""
+    return {
+        column: factor * float(metrics.filter(level=level, quantity=name, place=EVERYWHERE)[score].sum())
+        for column, (_, level, name, score, factor) in SCORES.items()
+    }
+
+
+def as_text(table: pl.DataFrame) -> TextTable:
+    rows = [[line["model"], str(line["cases"]), *(figures(line[c], 2) for c in SCORES)] for line in table.to_dicts()]
+    return ["Model", "Cases", *(heading for heading, *_ in SCORES.values())], rows
+
+
+def comparison_page(table: pl.DataFrame, record: dict[str, Any]) -> str:
+    curves = picture(partial(_curves, table=table), 3.6, "Errors against the number of cases that each model had.")
+    section = Section("Errors", "All are on the same cases, which no model was fitted on.", [curves], as_text(table))
+    return page("Models compared", f"Evaluations: {len(table)}.", [], [section], record)
+
+
+def _curves(figure: Figure, table: pl.DataFrame) -> None:
+    grid = figure.subplots(1, len(SCORES))
+    for axes, (column, (heading, *_)) in zip(grid, SCORES.items(), strict=True):
+        for (kind,), lines in table.sort("cases", "model").group_by("model", maintain_order=True):
+            axes.loglog(lines["cases"], lines[column], "o-", label=kind)
+        axes.set(title=heading, xlabel="Cases", xticks=table["cases"].unique())
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 5, 7)))
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter(NullFormatter())
+    grid[0].legend()
