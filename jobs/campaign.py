@@ -1,4 +1,4 @@
-"""Makes the studies' CFD data, a part at a time, or solves one stored case again. See docs/studies.md."""
+"""Makes the studies' CFD data, a part at a time, or solves one stored case again. See docs/campaigns.md."""
 
 import argparse
 import os

@@ -68,7 +68,7 @@ class Node(ABC):
             node = step.followed(depth + 1)
         return node
 
-    @property
+    @cached_property
     def value(self) -> np.ndarray:
         if self.data is None or self.data.size > LARGEST_LABEL:
             raise damaged(f"a {self.label} node has no usable value")

@@ -3,6 +3,9 @@
 A flow is an array (variable, row, axial, span, pitch) of P, T, Vx, Vr, Vt and eddy viscosity.
 """
 
+import itertools
+from collections.abc import Callable
+
 import design
 import mesh
 import numpy as np
@@ -14,6 +17,7 @@ BRISK = NUMERICS | {"rf_inlet": 0.3, "rf_outlet": 0.3, "rf_mix": 0.6, "rf_exchan
 GENTLE = BRISK | {"cfl": 0.8, "rf_mix": 0.4, "rf_exchange": 0.12}  # for strong shocks and poor first guesses
 STARTING = NUMERICS | {"rf_inlet": 0.2, "rf_outlet": 0.2, "rf_mix": 0.2, "rf_exchange": 0.05}
 BOUNDARY_LAG = 3  # steps between updates of the boundaries, which are in Python and cost half of a step
+JACOBIAN_LAG = 5  # of those updates, between linearisations of the mixing planes
 WINDOW = 150  # steps
 THROTTLE_SLOPE = 1.5  # exit pressure, in units of rho_ref V_ref^2, per relative change of mass flow
 
@@ -106,19 +110,12 @@ def converge(
 ) -> tuple[grid.Grid, dict[str, float]]:
     """Marches until the performance is steady. Returns the mean of the last two windows, and its figures."""
     machine, mean = grid_of(compressor, flow), grid_of(compressor, flow)
-    total, updates, update_boundaries = (
-        np.zeros((len(machine), *machine[0].conserved_nd.shape)),
-        0,
-        machine.update_bconds,
-    )
+    total, update_boundaries = np.zeros((len(machine), *machine[0].conserved_nd.shape)), machine.update_bconds
 
-    def lagged(**options: float) -> None:
-        nonlocal updates
-        if updates % BOUNDARY_LAG == 0:
-            update_boundaries(**options)
-            for running, passage in zip(total, machine, strict=True):
-                running += passage.conserved_nd
-        updates += 1
+    def update_and_add(**options: float) -> None:
+        update_boundaries(**options)
+        for running, passage in zip(total, machine, strict=True):
+            running += passage.conserved_nd
 
     def figures_of(conserved: np.ndarray) -> dict[str, float]:
         for passage, values in zip(mean, conserved, strict=True):
@@ -126,7 +123,9 @@ def converge(
             passage.update_cached_conserved()
         return performance(mean)
 
-    machine.update_bconds = lagged
+    machine.update_bconds = _every(BOUNDARY_LAG, update_and_add)
+    for plane in machine.patches.mixing:
+        plane.update_soln = _every(JACOBIAN_LAG, plane.update_soln)
     history, window = [], total
     for steps in range(WINDOW, most_steps + 1, WINDOW):
         total[:] = 0
@@ -144,6 +143,12 @@ def converge(
                     passage.set_mu_turb(marched.mu_turb)
                 return mean, {"steps": steps} | figures | {f"{name}_drift": value for name, value in drift.items()}
     raise Unconverged(f"not steady after {most_steps} steps")
+
+
+def _every(count: int, action: Callable[..., None]) -> Callable[..., None]:
+    """Acts on one call in `count`, which changes the way to a steady flow but not that flow."""
+    turns = itertools.cycle(range(count))
+    return lambda **options: None if next(turns) else action(**options)
 
 
 def _advance(machine: grid.Grid, steps: int, numerics: dict) -> None:
