@@ -17,7 +17,7 @@ JOBS = Path(__file__).resolve().parent
 COMPRESSORS = {"off_design": "three-stage", "design": "three-stage", "transfer": "two-stage"}
 PART_SIZE = 20
 BITS = 15  # of each mantissa: a relative error of 1.5e-5
-NOISE_CASES = 4
+NOISE_CASES = 3
 REPEATS = {"longer": ["--least-steps", "3000", "--most-steps", "6000"], "other guess": ["--guess", "nominal"]}
 
 
@@ -69,14 +69,8 @@ class Study:
         folder, compressor = self.scratch / name, COMPRESSORS[self.name]
         write_csv(folder / "planned.csv", cases)
         solver = [self.python, "-B", str(JOBS / "compressor" / "solve.py"), compressor, "{inputs}", "{file}"]
-        solver += [
-            "--attempt",
-            "{attempt}",
-            "--library",
-            str(self.scratch.parent / "library"),
-            *(options or []),
-        ]
-        limits = {"timeout": 1800, "workers": self.workers, "max_failed": len(cases)}
+        solver += ["--library", str(self.scratch.parent / "library"), *(options or [])]
+        limits = {"timeout": 1800, "retries": 0, "workers": self.workers, "max_failed": len(cases)}
         cnnfd.simulate(folder / "planned.csv", command=shlex.join(solver), output=folder, **limits)
         machine = JOBS / "compressor" / f"{compressor}.yaml"
         return cnnfd.preprocess(folder / "cases.csv", machine=machine, output=folder / "data.h5")

@@ -1,6 +1,7 @@
 """YAML files to typed settings, with errors that name the line."""
 
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -11,10 +12,24 @@ from cnnfd.errors import InputError, did_you_mean, listing
 from cnnfd.files import read_text
 
 Schema = TypeVar("Schema", bound=BaseModel)
+MOST_VALUES = 1_000_000
 
 
 class TextLoader(yaml.SafeLoader):
     """Leaves scalars as text for the schema to type: YAML 1.1 would make a row NO false and 010 eight."""
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        unvisited = [node]
+        for _ in range(MOST_VALUES):
+            if not unvisited:
+                return super().construct_document(node)
+            if isinstance(inner := unvisited.pop(), yaml.MappingNode):
+                unvisited += chain.from_iterable(inner.value)
+            elif isinstance(inner, yaml.SequenceNode):
+                unvisited += inner.value
+            if len(unvisited) > MOST_VALUES:
+                break
+        raise yaml.MarkedYAMLError(problem=f"with its aliases it holds more than the limit of {MOST_VALUES} values")
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()

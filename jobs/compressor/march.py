@@ -32,6 +32,10 @@ class Unconverged(Exception):
     pass
 
 
+class Diverged(Unconverged):
+    """Gentler numerics may cure this. They seldom cure a slow drift, which is the flow's own."""
+
+
 def grid_of(compressor: Compressor, flow: np.ndarray) -> grid.Grid:
     """The meshed machine with its boundary conditions, holding `flow`."""
     machine = grid.Grid([_block(compressor, index) for index in range(len(compressor.rows))])
@@ -134,7 +138,7 @@ def converge(
         history.append(figures_of(window))
         print(steps, *(f"{name} {value:.5f}" for name, value in history[-1].items()), flush=True)
         if history[-1]["mass_flow"] < STALLED * compressor.throttle_point()[1]:
-            raise Unconverged(f"stalled by step {steps}")
+            raise Diverged(f"stalled by step {steps}")
         drift = {name: np.ptp([line[name] for line in history[-3:]]) / history[-1][name] for name in STEADY}
         if steps >= least_steps and all(drift[name] < STEADY[name] for name in STEADY):
             figures = figures_of((previous + window) / 2)
@@ -153,7 +157,7 @@ def _every(count: int, action: Callable[..., None]) -> Callable[..., None]:
 
 def _advance(machine: grid.Grid, steps: int, numerics: dict) -> None:
     if solver.Solver(n_step=steps, n_step_log=steps, **numerics).run(machine).diverged:
-        raise Unconverged("diverged")
+        raise Diverged("diverged")
 
 
 def _block(compressor: Compressor, index: int) -> block.Block:

@@ -7,14 +7,24 @@ import argparse
 import json
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import march
+import numpy as np
 from cgns_writer import cartesian, write_cgns
-from design import DUTIES, design
+from design import DUTIES, Compressor, design
+from ember.grid import Grid
 from guess import NOMINAL, Library, design_intent
 
 SHOCKS_ABOVE = 1.015  # of the design speed
+
+
+def solved(compressor: Compressor, guess: np.ndarray, *steps: int) -> tuple[Grid, dict[str, float]]:
+    if compressor.speed <= SHOCKS_ABOVE:
+        with suppress(march.Diverged):
+            return march.converge(compressor, guess, march.BRISK, *steps)
+    return march.converge(compressor, guess, march.GENTLE, *steps)
 
 
 def main() -> None:
@@ -24,7 +34,6 @@ def main() -> None:
     parser.add_argument("solution", type=Path, help="the CGNS file to write; notes.json goes beside it")
     parser.add_argument("--library", type=Path, required=True, help="a folder for flows to start from")
     parser.add_argument("--guess", choices=("fitted", "nominal"), default="fitted")
-    parser.add_argument("--attempt", type=int, default=1, help="after the first, the numerics are gentler")
     parser.add_argument("--least-steps", type=int, default=750)
     parser.add_argument("--most-steps", type=int, default=3600)
     options = parser.parse_args()
@@ -34,10 +43,9 @@ def main() -> None:
     if library.is_empty():
         library.add(nominal, march.cold_start(nominal, design_intent(nominal)), NOMINAL)
     start = time.process_time()
-    numerics = march.GENTLE if options.attempt > 1 or compressor.speed > SHOCKS_ABOVE else march.BRISK
     guess = library.fitted(compressor) if options.guess == "fitted" else library.nominal(compressor)
     try:
-        machine, figures = march.converge(compressor, guess, numerics, options.least_steps, options.most_steps)
+        machine, figures = solved(compressor, guess, options.least_steps, options.most_steps)
     except march.Unconverged as cause:
         sys.exit(str(cause))
     library.add(compressor, march.flow_of(machine))

@@ -1,0 +1,110 @@
+"""The three studies, with each tool trained on the same cases and scored on the same others.
+
+Each result is added to SCRATCH/results.csv, and a run that is there already is not repeated.
+"""
+
+import argparse
+import shutil
+import time
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import peers
+import polars as pl
+import torch
+import yaml
+from threadpoolctl import threadpool_limits
+
+import cnnfd
+from cnnfd.aero.averaging import VARIABLES
+from cnnfd.data.table import write_csv
+from cnnfd.surrogate.unet.training import Trainer
+
+STUDIES = Path(__file__).resolve().parents[1] / "jobs/studies"
+NAMES = ("design", "off_design", "transfer")
+
+
+def split(study: str, scratch: Path) -> tuple[cnnfd.Dataset, cnnfd.Dataset]:
+    """The training and test cases of the study's job file."""
+    steps = yaml.safe_load((STUDIES / f"{study}.yaml").read_bytes())["steps"]
+    data, labels = [STUDIES / study / "data"], [step["drop"] for step in steps if step.get("name") == "training"]
+    return (
+        cnnfd.merge(data, drop=labels, output=scratch / study / "training.h5"),
+        cnnfd.merge(data, keep=labels, output=scratch / study / "test.h5"),
+    )
+
+
+def answer_of(model: cnnfd.Model, test: cnnfd.Dataset, converged: bool = True) -> peers.Answer:
+    prediction = model.answer(model.frame.inputs.measure(test), "fields")
+    return peers.Answer(prediction.performance.to_dict(), prediction.fields, converged)
+
+
+def ours(training: cnnfd.Dataset, test: cnnfd.Dataset, budget: float, **options) -> peers.Answer:
+    """A network is stopped after the epoch in which its budget runs out."""
+    deadline, is_finished, cut = time.process_time() + budget, Trainer._is_finished, []
+
+    def is_finished_or_late(trainer: Trainer) -> bool:
+        if not is_finished(trainer) and trainer.history and time.process_time() > deadline:
+            cut.append(True)
+        return bool(cut) or is_finished(trainer)
+
+    folder = training.path.with_name("-".join([*options.values(), f"{budget:g}"]))
+    shutil.rmtree(folder, ignore_errors=True)  # a resumed run would hide some of its cost
+    with mock.patch.object(Trainer, "_is_finished", is_finished_or_late):
+        model = cnnfd.train(training.path, output=folder, **options)
+    return answer_of(model, test, not cut)
+
+
+TOOLS = {
+    "modal": partial(ours, method="modal"),
+    "unet": partial(ours, method="unet"),
+    "paper": partial(ours, method="unet", recipe="paper"),
+    "podi": peers.podi,
+    "fno": peers.fno,
+    "scalar_gp": peers.scalar_gp,
+}
+
+
+def scores(answer: peers.Answer, test: cnnfd.Dataset) -> dict[str, float]:
+    """MAE in mass flow (% of the mean) and efficiency (points), and each field's rms error."""
+    truth = test.mean_line().overall()
+    flow, efficiency = (np.abs(np.asarray(answer.overall[name]) - truth[name]).mean() for name in peers.SCALARS)
+    line = {"mass_flow": 100 * flow / truth["mass_flow"].mean(), "efficiency": 100 * efficiency}
+    if answer.fields is not None:
+        squares = ((answer.fields - test.fields()) ** 2).mean(axis=(0, 2, 3, 4), dtype=float)
+        line |= dict(zip(VARIABLES, np.sqrt(squares), strict=True))
+    return {name: float(f"{value:.3g}") for name, value in line.items()}
+
+
+def one_core() -> None:
+    torch.set_num_threads(1)
+    threadpool_limits(1)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scratch", type=Path)
+    parser.add_argument("--studies", nargs="+", choices=NAMES, default=NAMES)
+    parser.add_argument("--tools", nargs="+", choices=TOOLS, default=list(TOOLS))
+    parser.add_argument("--minutes", type=float, default=20, help="each run's budget of processor time")
+    options = parser.parse_args()
+    one_core()
+    path = options.scratch / "results.csv"
+    lines = pl.read_csv(path).to_dicts() if path.exists() else []
+    for study in options.studies:
+        training, test = split(study, options.scratch)
+        for tool in options.tools:
+            run = {"study": study, "tool": tool, "budget": round(60 * options.minutes)}
+            if not any(run.items() <= line.items() for line in lines):
+                start = time.process_time()
+                answer = TOOLS[tool](training, test, run["budget"])
+                cost = {"core_seconds": round(time.process_time() - start), "converged": answer.converged}
+                lines.append(run | cost | scores(answer, test))
+                write_csv(path, pl.DataFrame(lines))
+    print(path.read_text(encoding="utf-8"))
+
+
+if __name__ == "__main__":
+    main()
