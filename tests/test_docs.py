@@ -1,7 +1,10 @@
+import os
 import re
+import shutil
 import sys
 from pathlib import Path
 
+import polars as pl
 import pytest
 from conftest import ROOT, finished
 from make_reference import PAGE, reference
@@ -62,6 +65,31 @@ def test_the_readmes_python_runs(demo, tmp_path, monkeypatch, capsys):
     (code,) = blocks(PAGES[0], "python")
     exec(code)
     assert "mass_flow" in capsys.readouterr().out
+
+
+def run_in_bash(script, folder):
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    done = finished("bash", "-ec", script, cwd=folder, env=os.environ | {"PATH": path})
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_readmes_jobs_run(own_archive):
+    Path("machine.yaml").unlink()
+    shutil.copy("0.cgns", "solution.cgns")
+    Path("new.csv").write_text("case,rpm,throttle,clearance.R1\na,8000,0,0.001\n")
+    Path("builds.csv").write_text("build,clearance.R1\nbaseline,0.001\nworn,0.0014\n")
+    Path("points.csv").write_text("point,rpm,throttle\ndesign,8000,0\n")
+    Path("limits.yaml").write_text("limits: [{quantity: polytropic_efficiency, min_change: -0.1 pt}]")
+    run_in_bash(blocks(PAGES[0], "sh")[-1], own_archive)
+    verdicts = pl.read_csv("fleet/verdicts.csv", infer_schema=False)
+    assert verdicts["verdict"].to_list() == ["pass", "fail"] and verdicts["room_over_margin"][0] == "inf"
+
+
+def test_the_tutorial_runs_and_gives_the_verdicts_that_it_states(demo, tmp_path):
+    page, folder = ROOT / "docs/tutorial.md", shutil.copytree(demo, tmp_path / "cnnfd-demo")
+    run_in_bash("".join(blocks(page, "sh")[1:]), folder)
+    stated = re.findall(r"^\| `(\w+)` \| (.*?) \|", page.read_text(encoding="utf-8"), re.MULTILINE)
+    assert pl.read_csv(folder / "fleet/verdicts.csv")["build", "verdict"].rows()[1:] == stated
 
 
 def test_help_loads_nothing_heavy():

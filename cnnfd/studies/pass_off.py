@@ -63,6 +63,7 @@ def verdicts(model: Model, roster: Roster, bounds: Bounds, draws: np.ndarray, re
     """With the limit that each build meets worst, by its number in `bounds`."""
     chance, (room, margins) = probability(bounds, draws, result), bounds.room(result)
     slack = np.nan_to_num(_slack(room, margins), nan=np.inf)
+    slack = np.where(margins == 0, np.copysign(np.inf, slack), slack)  # such as the baseline's change from itself
     worst = slack.argmin(axis=1)
     conditions = [np.isnan(chance), chance >= bounds.confidence, chance <= 1 - bounds.confidence]
     names, status = model.frame.inputs.names, result.status[:, bounds.points].max(axis=1)
