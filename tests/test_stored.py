@@ -1,0 +1,41 @@
+"""What every format version has written must open, whole."""
+
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+from conftest import ROOT
+from make_stored import answers
+from synthetic import build
+
+import cnnfd
+from cnnfd.data.arrays import read_arrays
+from cnnfd.files import FORMAT_VERSION
+
+STORED = ROOT / "tests/stored"
+VERSIONS = [str(version) for version in range(1, FORMAT_VERSION + 1)]
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_stored_dataset_opens_and_can_be_joined(version, tmp_path):
+    dataset = cnnfd.merge([STORED / version / "data.h5"], output=tmp_path / "data.h5")
+    exact = [build(*inputs).exact()["polytropic_efficiency"] for inputs in dataset.cases.values]
+    assert dataset.fields().shape == (12, 6, 3, 8, 8)
+    assert dataset.performance()["polytropic_efficiency"].to_list() == pytest.approx(exact, abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["modal", "finetuned", "unet"])
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_stored_model_answers_as_it_did(version, kind):
+    folder = STORED / version / kind
+    then, now = read_arrays(folder / "answers.safetensors")[0], answers(cnnfd.Model.load(folder))
+    assert now["extrapolating"].tolist() == then["extrapolating"].tolist() == [False, True]
+    np.testing.assert_allclose(now["overall"], then["overall"], rtol=1e-5)
+    np.testing.assert_allclose(now["fields"], then["fields"], rtol=1e-4, atol=1e-2)
+
+
+def test_a_newer_format_is_refused(tmp_path, refused):
+    with h5py.File(path := shutil.copy(STORED / "1/data.h5", tmp_path), "r+") as file:
+        file.attrs["format_version"] = FORMAT_VERSION + 1
+    refused(["train", path, "-o", tmp_path / "model"], "Upgrade cnnfd")
