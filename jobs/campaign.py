@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import shlex
 import sys
 from dataclasses import dataclass
@@ -108,6 +109,7 @@ class Study:
             causes[failure["case"]] = failure["cause"]
             (self.folder / "failed").mkdir(exist_ok=True)
             log = (self.scratch / name / failure["log"]).read_text().replace(f"{JOBS}{os.sep}", "")
+            log = re.sub(r"\S*/site-packages/", "", log)  # this computer's paths are no part of the data
             (self.folder / "failed" / f"{failure['case']}.txt").write_text(log)
         notes = pl.DataFrame({"case": dataset.cases.labels} | dataset.cases.notes)
         record = cases.select("case").join(notes, on="case", how="left", maintain_order="left")

@@ -31,7 +31,8 @@ sys.exit(cnnfd.cli.main())
 
 
 def on_ranks(count, fault="pass"):
-    return finished(MPIEXEC, "-n", count, sys.executable, "-c", PATCHED.format(fault), *PREPROCESS)
+    """With no pool, whose processes would not be patched."""
+    return finished(MPIEXEC, "-n", count, sys.executable, "-c", PATCHED.format(fault), *PREPROCESS, "--workers", 1)
 
 
 def readers():

@@ -125,7 +125,8 @@ class Job(Generic[Arguments, Result]):
     def command_line(self, settings: Any) -> str:
         """What a user would type for these settings."""
         words = ["cnnfd", self.__name__]
-        for field in dataclasses.fields(settings):
+        # Arguments come first, or an option that takes several values would take them too.
+        for field in sorted(dataclasses.fields(settings), key=lambda field: bool(field.kw_only)):
             value = getattr(settings, field.name)
             if not field.kw_only or value != self.fields[field.name].default:
                 values = value if isinstance(value, tuple) else () if value is True else (value,)
