@@ -2,12 +2,14 @@ import os
 import re
 import shutil
 import sys
+import tomllib
 from pathlib import Path
 
 import polars as pl
 import pytest
 from conftest import ROOT, finished
 from make_reference import PAGE, reference
+from packaging.requirements import Requirement
 
 import cnnfd
 from cnnfd.aero.machine import Files, Machine
@@ -90,6 +92,14 @@ def test_the_tutorial_runs_and_gives_the_verdicts_that_it_states(demo, tmp_path)
     run_in_bash("".join(blocks(page, "sh")[1:]), folder)
     stated = re.findall(r"^\| `(\w+)` \| (.*?) \|", page.read_text(encoding="utf-8"), re.MULTILINE)
     assert pl.read_csv(folder / "fleet/verdicts.csv")["build", "verdict"].rows()[1:] == stated
+
+
+@pytest.mark.parametrize("variant", ["cpu", "cuda"])
+def test_the_images_pin_every_dependency(variant):
+    lock = (ROOT / f"containers/requirements-{variant}.txt").read_text(encoding="utf-8")
+    pins = dict(re.findall(r"^(\S+)==(\S+)", lock, re.MULTILINE))
+    wanted = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["dependencies"]
+    assert [one.name for one in map(Requirement, wanted) if pins.get(one.name, "") not in one.specifier] == []
 
 
 def test_help_loads_nothing_heavy():

@@ -25,6 +25,7 @@ THROTTLE_SLOPE = 1.5  # exit pressure, in units of rho_ref V_ref^2, per relative
 # is about as large as the drift that passes.
 STEADY = {"efficiency": 0.008e-2, "mass_flow": 0.03e-2, "pressure_ratio": 0.03e-2}
 MOST_IMBALANCE = 0.003
+SETTLED = 1950  # steps, by when the first guess is forgotten and a drift that grows will not end
 STALLED = 0.85  # of the throttle point's mass flow
 
 
@@ -139,6 +140,9 @@ def converge(
         print(steps, *(f"{name} {value:.5f}" for name, value in history[-1].items()), flush=True)
         if history[-1]["mass_flow"] < STALLED * compressor.throttle_point()[1]:
             raise Diverged(f"stalled by step {steps}")
+        falls = -np.diff([line["efficiency"] for line in history[-5:]])
+        if steps >= SETTLED and falls[0] > STEADY["efficiency"] and (np.diff(falls) > 0).all():
+            raise Unconverged(f"drifting ever faster by step {steps}")
         drift = {name: np.ptp([line[name] for line in history[-3:]]) / history[-1][name] for name in STEADY}
         if steps >= least_steps and all(drift[name] < STEADY[name] for name in STEADY):
             figures = figures_of((previous + window) / 2)
