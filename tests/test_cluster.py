@@ -172,8 +172,10 @@ def test_a_campaign_runs_as_an_array_and_can_be_cancelled():
     assert pl.read_csv("out/cases.csv")["file"].str.contains("/2/").to_list() == [row == 3 for row in range(6)]
 
 
-def test_training_survives_its_time_limit_preemption_and_a_kill():
-    network = NETWORK | {"epochs": int(os.environ.get("CNNFD_LONG_EPOCHS", 500)), "resources": {"time": 1}}
+def test_training_survives_its_time_limit_preemption_and_a_kill(models):
+    # On any computer it must outlast three interruptions, which take up to a minute.
+    count = max(500, round(80 / pl.read_csv(models / "unet/history.csv")["seconds"].min()))
+    network = NETWORK | {"epochs": count, "resources": {"time": 1}}
     submit(network | {"resources": {"time": 20}}, output="whole")
     submit(network)
     log = wait_for(lambda: cnnfd.status("out")[0].log)

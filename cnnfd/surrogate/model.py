@@ -1,5 +1,6 @@
 """The trained surrogate, as users and studies see it."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -36,6 +37,9 @@ def method_class(name: str) -> Any:
         from cnnfd.surrogate.modal.method import Modal
 
         return Modal
+    # Read as torch loads. With OpenMP's long default spin, training on a busy computer is several times slower.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     try:
         from cnnfd.surrogate.unet.method import UNet
     except ModuleNotFoundError as error:
