@@ -1,7 +1,7 @@
 # More builds, in place of those that found no steady flow.
 label: added
 baseline: false
-count: 10
+count: 19
 seed: 5
 inputs:
   rpm: 8116.902
