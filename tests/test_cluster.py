@@ -164,6 +164,7 @@ def test_a_campaign_runs_as_an_array_and_can_be_cancelled():
     options = {"command": "./solver {case} {file} ../../../../go", "output": "out", "site": "site.yaml"}
     cnnfd.simulate("six.csv", **options)
     wait_for(lambda: [element.state for element in cnnfd.status("out")] == ["running", "done", "done", "pending"])
+    wait_for(Path("out/cases/case3/1").exists)
     assert len(cnnfd.cancel("out")) >= 2
     assert [element.state for element in cnnfd.status("out")] == ["cancelled", "done", "done", "cancelled"]
     Path("go").touch()
