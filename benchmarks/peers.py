@@ -25,7 +25,7 @@ from cnnfd.surrogate.unet.network import expansion
 
 SCALARS = ("mass_flow", "polytropic_efficiency")
 POD_MODES = 30
-MOST_KRIGING_INPUTS = 20  # beyond this SMT advises its KPLS
+MOST_KRIGING_INPUTS = 20  # with more, SMT's KPLS stands in, which has fewer lengths to tune
 FNO_BATCH, FNO_PATIENCE = 4, 30
 
 

@@ -23,7 +23,7 @@ from cnnfd.data.table import write_csv
 from cnnfd.surrogate.unet.training import Trainer
 
 STUDIES = Path(__file__).resolve().parents[1] / "jobs/studies"
-NAMES = ("design", "off_design", "transfer")
+NAMES = sorted(path.stem for path in STUDIES.glob("*.yaml"))
 
 
 def split(study: str, scratch: Path) -> tuple[cnnfd.Dataset, cnnfd.Dataset]:
@@ -43,18 +43,18 @@ def answer_of(model: cnnfd.Model, test: cnnfd.Dataset, converged: bool = True) -
 
 def ours(training: cnnfd.Dataset, test: cnnfd.Dataset, budget: float, **options) -> peers.Answer:
     """A network is stopped after the epoch in which its budget runs out."""
-    deadline, is_finished, cut = time.process_time() + budget, Trainer._is_finished, []
+    deadline, is_finished, converged = time.process_time() + budget, Trainer._is_finished, True
 
     def is_finished_or_late(trainer: Trainer) -> bool:
-        if not is_finished(trainer) and trainer.history and time.process_time() > deadline:
-            cut.append(True)
-        return bool(cut) or is_finished(trainer)
+        nonlocal converged
+        converged = is_finished(trainer)
+        return converged or (bool(trainer.history) and time.process_time() > deadline)
 
     folder = training.path.with_name("-".join([*options.values(), f"{budget:g}"]))
     shutil.rmtree(folder, ignore_errors=True)  # a resumed run would hide some of its cost
     with mock.patch.object(Trainer, "_is_finished", is_finished_or_late):
         model = cnnfd.train(training.path, output=folder, **options)
-    return answer_of(model, test, not cut)
+    return answer_of(model, test, converged)
 
 
 TOOLS = {

@@ -15,6 +15,8 @@ from cnnfd.commands.demo import EXAMPLE
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 CNNFD = [sys.executable, "-m", "cnnfd"]
+# Beside this Python first, since its environment need not be active.
+PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 
 
 def needs_shared(name):
@@ -22,8 +24,7 @@ def needs_shared(name):
 
 
 def program(name):
-    """Looks beside this Python first, since its environment need not be active."""
-    return shutil.which(name, path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
+    return shutil.which(name, path=PATH)
 
 
 def wait_for(condition, seconds=60):

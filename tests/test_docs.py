@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from conftest import ROOT, finished
+from conftest import PATH, ROOT, finished
 from make_reference import PAGE, reference
 from packaging.requirements import Requirement
 
@@ -70,8 +70,7 @@ def test_the_readmes_python_runs(demo, tmp_path, monkeypatch, capsys):
 
 
 def run_in_bash(script, folder):
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    done = finished("bash", "-ec", script, cwd=folder, env=os.environ | {"PATH": path})
+    done = finished("bash", "-ec", script, cwd=folder, env=os.environ | {"PATH": PATH})
     assert done.returncode == 0, done.stderr
 
 

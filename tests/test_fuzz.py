@@ -21,7 +21,6 @@ from cnnfd.data.yaml_file import read_yaml
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-ROUNDS = 30
 MOST_BYTES = 100e6
 STAGE = Synthetic()
 MACHINE = Machine.model_validate(STAGE.machine())
@@ -29,13 +28,13 @@ SCRAPS = [*"\n\r\0\t\"',;.:-[]{}#&*!%é ", "", "0", "-1", "1e999", "nan", "1e-32
 INTEGERS = [0, -1, 1, 2, 3, 20, 22, 23, 255, 10**6, 2**31 - 1, -(2**31)]
 
 
-def survives(damage, use):
+def survives(damage, use, rounds=30, fewest_refusals=1):
     """Both outcomes must occur, or the damage would be testing nothing."""
     use()
     refusals = 0
     tracemalloc.start()
     try:
-        for seed in range(ROUNDS):
+        for seed in range(rounds):
             damage(np.random.default_rng(seed))
             try:
                 use()
@@ -44,7 +43,7 @@ def survives(damage, use):
             assert tracemalloc.get_traced_memory()[1] < MOST_BYTES, f"seed {seed}"
     finally:
         tracemalloc.stop()
-    assert 0 < refusals < ROUNDS
+    assert fewest_refusals <= refusals < rounds
 
 
 def words_of(path):
@@ -113,7 +112,7 @@ def test_cgns_structure(tmp_path, layout):
 @pytest.mark.parametrize("layout", ["structured", "old mixed", "polyhedra"])
 def test_adf(tmp_path, layout):
     finished("cgnsconvert", "-a", write_layout(tmp_path / "a.cgns", layout), path := tmp_path / "a.adf")
-    survives(bytes_of(path, 12), flow_of(path))
+    survives(bytes_of(path, 12), flow_of(path), rounds=80, fewest_refusals=6)
 
 
 def test_points(tmp_path):

@@ -19,17 +19,17 @@ class TextLoader(yaml.SafeLoader):
     """Leaves scalars as text for the schema to type: YAML 1.1 would make a row NO false and 010 eight."""
 
     def construct_document(self, node: yaml.Node) -> Any:
-        unvisited = [node]
-        for _ in range(MOST_VALUES):
-            if not unvisited:
-                return super().construct_document(node)
-            if isinstance(inner := unvisited.pop(), yaml.MappingNode):
+        unvisited, visited = [node], 0
+        while unvisited:
+            if visited + len(unvisited) >= MOST_VALUES:
+                problem = f"with its aliases it holds more than the limit of {MOST_VALUES} values"
+                raise yaml.MarkedYAMLError(problem=problem)
+            inner, visited = unvisited.pop(), visited + 1
+            if isinstance(inner, yaml.MappingNode):
                 unvisited += chain.from_iterable(inner.value)
             elif isinstance(inner, yaml.SequenceNode):
                 unvisited += inner.value
-            if len(unvisited) > MOST_VALUES:
-                break
-        raise yaml.MarkedYAMLError(problem=f"with its aliases it holds more than the limit of {MOST_VALUES} values")
+        return super().construct_document(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()

@@ -55,15 +55,16 @@ def probability(bounds: Bounds, draws: np.ndarray, result: Answer) -> np.ndarray
 
 
 def _slack(room: np.ndarray, margins: np.ndarray) -> np.ndarray:
-    """In half-widths. A value that is given, such as a point's target, meets a limit that it equals."""
-    return np.asarray((room + 1e-9 * (margins == 0)) / np.maximum(margins, 1e-12))
+    """In half-widths. Infinite for an exact value, such as a point's target, which meets a limit that it equals."""
+    is_exact = margins == 0
+    slack = (room + 1e-9 * is_exact) / np.maximum(margins, 1e-12)
+    return np.where(is_exact & ~np.isnan(slack), np.copysign(np.inf, slack), slack)
 
 
 def verdicts(model: Model, roster: Roster, bounds: Bounds, draws: np.ndarray, result: Answer) -> pl.DataFrame:
     """With the limit that each build meets worst, by its number in `bounds`."""
     chance, (room, margins) = probability(bounds, draws, result), bounds.room(result)
-    slack = np.nan_to_num(_slack(room, margins), nan=np.inf)
-    slack = np.where(margins == 0, np.copysign(np.inf, slack), slack)  # such as the baseline's change from itself
+    slack = np.nan_to_num(_slack(room, margins), nan=np.inf, posinf=np.inf, neginf=-np.inf)
     worst = slack.argmin(axis=1)
     conditions = [np.isnan(chance), chance >= bounds.confidence, chance <= 1 - bounds.confidence]
     names, status = model.frame.inputs.names, result.status[:, bounds.points].max(axis=1)
