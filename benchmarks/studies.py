@@ -12,14 +12,12 @@ from unittest import mock
 
 import numpy as np
 import peers
-import polars as pl
 import torch
 import yaml
 from threadpoolctl import threadpool_limits
 
 import cnnfd
 from cnnfd.aero.averaging import VARIABLES
-from cnnfd.data.table import write_csv
 from cnnfd.surrogate.unet.training import Trainer
 
 STUDIES = Path(__file__).resolve().parents[1] / "jobs/studies"
@@ -27,13 +25,12 @@ NAMES = sorted(path.stem for path in STUDIES.glob("*.yaml"))
 
 
 def split(study: str, scratch: Path) -> tuple[cnnfd.Dataset, cnnfd.Dataset]:
-    """The training and test cases of the study's job file."""
+    """The training and test cases of the study's job file. They share a file, in which the test cases are marked."""
     steps = yaml.safe_load((STUDIES / f"{study}.yaml").read_bytes())["steps"]
-    data, labels = [STUDIES / study / "data"], [step["drop"] for step in steps if step.get("name") == "training"]
-    return (
-        cnnfd.merge(data, drop=labels, output=scratch / study / "training.h5"),
-        cnnfd.merge(data, keep=labels, output=scratch / study / "test.h5"),
-    )
+    labels = [step["test"] for step in steps if step.get("name") == "all"]
+    dataset = cnnfd.merge([STUDIES / study / "data"], test=labels, output=scratch / study / "all.h5")
+    is_test = np.equal(dataset.cases.splits, "test")
+    return dataset.take(np.flatnonzero(~is_test)), dataset.take(np.flatnonzero(is_test))
 
 
 def answer_of(model: cnnfd.Model, test: cnnfd.Dataset, converged: bool = True) -> peers.Answer:
@@ -42,7 +39,7 @@ def answer_of(model: cnnfd.Model, test: cnnfd.Dataset, converged: bool = True) -
 
 
 def ours(training: cnnfd.Dataset, test: cnnfd.Dataset, budget: float, **options) -> peers.Answer:
-    """A network is stopped after the epoch in which its budget runs out."""
+    """A network is stopped after the epoch in which its budget runs out. Transfer starts from the off-design model."""
     deadline, is_finished, converged = time.process_time() + budget, Trainer._is_finished, True
 
     def is_finished_or_late(trainer: Trainer) -> bool:
@@ -50,10 +47,13 @@ def ours(training: cnnfd.Dataset, test: cnnfd.Dataset, budget: float, **options)
         converged = is_finished(trainer)
         return converged or (bool(trainer.history) and time.process_time() > deadline)
 
-    folder = training.path.with_name("-".join([*options.values(), f"{budget:g}"]))
+    folder = training.path.with_name("-".join(options.values()))
     shutil.rmtree(folder, ignore_errors=True)  # a resumed run would hide some of its cost
     with mock.patch.object(Trainer, "_is_finished", is_finished_or_late):
-        model = cnnfd.train(training.path, output=folder, **options)
+        if folder.parent.name == "transfer":
+            model = cnnfd.finetune(folder.parents[1] / "off_design" / folder.name, training.path, output=folder)
+        else:
+            model = cnnfd.train(training.path, output=folder, **options)
     return answer_of(model, test, converged)
 
 
@@ -91,19 +91,15 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=20, help="each run's budget of processor time")
     options = parser.parse_args()
     one_core()
-    path = options.scratch / "results.csv"
-    lines = pl.read_csv(path).to_dicts() if path.exists() else []
     for study in options.studies:
         training, test = split(study, options.scratch)
         for tool in options.tools:
-            run = {"study": study, "tool": tool, "budget": round(60 * options.minutes)}
-            if not any(run.items() <= line.items() for line in lines):
+            if not (path := options.scratch / study / f"{tool}.npz").exists():
                 start = time.process_time()
-                answer = TOOLS[tool](training, test, run["budget"])
+                answer = TOOLS[tool](training, test, 60 * options.minutes)
                 cost = {"core_seconds": round(time.process_time() - start), "converged": answer.converged}
-                lines.append(run | cost | scores(answer, test))
-                write_csv(path, pl.DataFrame(lines))
-    print(path.read_text(encoding="utf-8"))
+                fields = {} if answer.fields is None else {"fields": answer.fields}
+                np.savez(path, **{name: np.asarray(answer.overall[name]) for name in peers.SCALARS}, **fields, **cost)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, asdict
+from dataclasses import KW_ONLY, asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -29,6 +29,8 @@ class Merge:
     """Only the cases with these labels, in which * and ? stand for any text and any character."""
     drop: Listed[str] = ()
     """Not these cases."""
+    test: Listed[str] = ()
+    """Mark these cases as test, so that training leaves them for `evaluate`."""
     count: PositiveInt | None = None
     """At most this many, for a learning curve: the first, and others at random. A larger count adds to a smaller."""
     seed: NonNegativeInt = 0
@@ -41,11 +43,13 @@ class Merge:
 
 def check(settings: Merge) -> tuple[list[Dataset], Cases]:
     from cnnfd.data.dataset import Dataset, check_output
-    from cnnfd.data.merging import chosen, merged
+    from cnnfd.data.merging import chosen, matching, merged
 
     paths = [file for path in settings.data for file in (sorted(path.glob("*.h5")) if path.is_dir() else []) or [path]]
     check_output(settings.output, paths, settings.overwrite)
     parts, cases = merged([Dataset.open(path) for path in paths])
+    is_test = matching(cases.labels, settings.test)
+    cases = replace(cases, splits=["test" if new else old for new, old in zip(is_test, cases.splits, strict=True)])
     is_kept = chosen(cases.labels, settings.keep, settings.drop, settings.count, settings.seed)
     kept = dict(zip(cases.labels, is_kept, strict=True))
     parts = [part.take([row for row, label in enumerate(part.cases.labels) if kept[label]]) for part in parts]

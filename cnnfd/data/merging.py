@@ -48,19 +48,19 @@ def merged(datasets: list[Dataset]) -> tuple[list[Dataset], Cases]:
     return parts, Cases(list(known), first.cases.names, np.concatenate(values), splits, groups, notes)
 
 
+def matching(labels: list[str], patterns: Sequence[str]) -> np.ndarray:
+    found = np.zeros(len(labels), bool)
+    for pattern in patterns:
+        # A misspelt pattern would leave test cases in a training set.
+        if not any(own := [label == pattern or fnmatchcase(label, pattern) for label in labels]):
+            raise InputError(f"no case's label matches '{pattern}'. They are {listing(labels, 6)}")
+        found |= own
+    return found
+
+
 def chosen(labels: list[str], keep: Sequence[str], drop: Sequence[str], count: int | None, seed: int) -> np.ndarray:
     """For each label, whether it is taken."""
-
-    def matching(patterns: Sequence[str]) -> np.ndarray:
-        found = np.zeros(len(labels), bool)
-        for pattern in patterns:
-            # A misspelt pattern would leave test cases in a training set.
-            if not any(own := [label == pattern or fnmatchcase(label, pattern) for label in labels]):
-                raise InputError(f"no case's label matches '{pattern}'. They are {listing(labels, 6)}")
-            found |= own
-        return found
-
-    rows = np.flatnonzero((matching(keep) if keep else True) & ~matching(drop))
+    rows = np.flatnonzero((matching(labels, keep) if keep else True) & ~matching(labels, drop))
     if not len(rows):
         raise InputError("--drop leaves no case. Correct it")
     shuffled = [rows[0], *np.random.default_rng(seed).permutation(rows[1:])]

@@ -1,7 +1,6 @@
 # The paper's first study: unseen blade shapes. Every fifth geometry is kept for the test.
 #   cnnfd run jobs/studies/design.yaml -o runs/design
 steps:
-  - {job: merge, name: all, data: design/data, output: all.h5}
-  - {job: merge, name: training, data: all.h5, drop: "geometry_*[05]", output: training.h5}
-  - {job: train, data: training.h5, output: model}
+  - {job: merge, name: all, data: design/data, test: "geometry_*[05]", output: all.h5}
+  - {job: train, data: all.h5, output: model}
   - {job: evaluate, model: model, data: all.h5, output: scores}

@@ -3,8 +3,8 @@
 steps:
   - {job: merge, name: source, data: off_design/data, drop: "other_*", output: source.h5}
   - {job: train, name: pretrain, data: source.h5, output: pretrained}
-  - {job: merge, name: all, data: transfer/data, output: all.h5}
-  - {job: merge, name: test, data: all.h5, keep: &test "build_000[67]-*", output: test.h5}
+  - {job: merge, name: all, data: transfer/data, test: &test "build_000[67]-*", output: all.h5}
+  - {job: merge, name: test, data: all.h5, keep: *test, output: test.h5}
   - {job: merge, name: training, data: all.h5, drop: *test, output: training.h5}
   - {job: finetune, name: finetune, model: pretrained, data: training.h5, output: model}
   - {job: evaluate, name: evaluate, model: model, data: all.h5, output: scores}
