@@ -14,5 +14,7 @@ OPERATING, BUILD = 0.5, -0.5  # prior relevance
 
 def fit_doubt(problem: Problem, features: np.ndarray, loss: np.ndarray) -> GaussianProcess:
     rows = np.sort(np.random.default_rng(0).permutation(len(features))[:MOST_CASES])
-    relevance = np.array([BUILD if name.row else OPERATING for name in problem.features])
-    return GaussianProcess.fit(features[rows], np.arcsinh(loss[rows, None] / 0.01), relevance)
+    relevance = np.where(problem.is_operating, OPERATING, BUILD)
+    return GaussianProcess.fit(
+        features[rows], np.arcsinh(loss[rows, None] / 0.01), relevance, is_operating=problem.is_operating
+    )

@@ -20,6 +20,7 @@ from cnnfd.aero.performance import MeanLine
 from cnnfd.surrogate.method import Examples, Points, Problem
 
 FLOW, WORK, LOSS, SWIRL, VELOCITY = range(5)
+TURNING = 1  # in `loading`
 
 
 def encode(integrals: np.ndarray, rpm: np.ndarray, gas: Gas) -> np.ndarray:

@@ -170,7 +170,6 @@ class Plan:
         rows, features = np.concatenate(folds), self.examples.points.features
         truth = frame.truth(self.seen.take(rows))
         calibration = Calibration.fit(held_out, truth)
-        operating = np.array([name.row is None for name in frame.problem.features])
         baseline = frame.truth(self.seen.take([self.baseline]))
         facts: dict[str, Any] = {
             "method": options.method,
@@ -187,7 +186,7 @@ class Plan:
             frame,
             method,
             calibration,
-            Envelope.fit(features, operating),
+            Envelope.fit(features, frame.problem.is_operating),
             method.doubt if isinstance(method, Modal) else fit_doubt(frame.problem, features, loss),
             cases.values,
             self.inherited,

@@ -4,6 +4,11 @@
 
 The second, finer Gaussian makes the kernel as accurate as a Matern one on our data, for no more than the
 one exponential. Its parameters are log l, log c and log noise, found by maximising their posterior.
+
+Builds at one point and the map of one build say nothing of how a build's effect changes over the map, and a fitted
+kernel takes it to be constant. So variances can have a further term, whose size is assumed and not fitted:
+
+    (sum over build features of (DRIFT s_i)^2 a_i b_i) (sum over operating features of a_j b_j),    s = the slopes
 """
 
 from dataclasses import dataclass
@@ -15,9 +20,10 @@ from scipy.linalg.blas import dtrmm
 from scipy.linalg.lapack import dpotri, dtrtri
 from scipy.optimize import minimize
 
-from cnnfd.surrogate.regression import standard_scale
+from cnnfd.surrogate.regression import Ridge, standard_scale
 
 FINE = 0.02
+DRIFT = 0.2  # of a build feature's effect, for each unit of an operating feature
 CACHED_VALUES = 100_000
 LARGEST_EXPONENT = 28.0  # eight times three of these still fit in a float
 TUNING_CASES = 256  # the parameters are fitted on a subset this large, since each step costs its cube
@@ -32,12 +38,21 @@ class GaussianProcess:
     mean: np.ndarray  # (output,)
     coefficients: np.ndarray  # (case, output)
     error: np.ndarray  # (output,): the rms of leaving one case out
+    drift: np.ndarray  # (2, feature): the weights in the further term's two sums
 
     @classmethod
     def fit(
-        cls, inputs: np.ndarray, targets: np.ndarray, relevance: np.ndarray, weights: np.ndarray | None = None
+        cls,
+        inputs: np.ndarray,
+        targets: np.ndarray,
+        relevance: np.ndarray,
+        weights: np.ndarray | None = None,
+        is_operating: np.ndarray | None = None,
     ) -> "GaussianProcess":
-        """`relevance` shifts each feature's prior, in logs; `weights` is each output's say in the kernel."""
+        """`relevance` shifts each feature's prior, in logs; `weights` is each output's say in the kernel.
+
+        `is_operating` divides the first features into operating and build ones, for the further term.
+        """
         count, width = inputs.shape
         mean, scale = standard_scale(targets)
         weights = (np.ones(len(mean)) if weights is None else weights) * (np.ptp(targets, axis=0) > 0)
@@ -57,7 +72,13 @@ class GaussianProcess:
         factor = _factorised(inputs, parameters)[0]
         coefficients = cho_solve((factor, True), targets - mean)
         left_out = coefficients / (dtrtri(factor, lower=True)[0] ** 2).sum(axis=0)[:, None]
-        return cls(inputs, parameters, mean, coefficients, np.sqrt((left_out**2).mean(axis=0)))
+        drift = np.zeros((2, width))
+        if is_operating is not None and is_operating.any() and weights.any():
+            amplitude = np.sqrt(((targets - mean) * coefficients).mean(axis=0).clip(1e-300))
+            slopes = Ridge.fit(inputs[:, : len(is_operating)], targets / scale).slopes * scale / amplitude
+            size = np.average(slopes**2, axis=1, weights=weights)
+            drift[:, : len(is_operating)] = DRIFT**2 * size * ~is_operating, is_operating
+        return cls(inputs, parameters, mean, coefficients, np.sqrt((left_out**2).mean(axis=0)), drift)
 
     def __call__(self, inputs: np.ndarray, block: int = 1) -> np.ndarray:
         """(case, output). With `block`, the inputs are each build's part plus each of that many points' parts."""
@@ -77,13 +98,19 @@ class GaussianProcess:
         With `reference` (point, feature), which the cases cycle through, that of the difference from it.
         """
         lengths, slopes, noise = _unpacked(self.parameters)
+
+        def drifting(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+            return np.asarray(((first * second) @ self.drift.T).prod(axis=1))
+
         if reference is None:
-            prior, known = 2 + FINE + inputs**2 @ slopes + noise, None
+            prior, known = 2 + FINE + inputs**2 @ slopes + drifting(inputs, inputs) + noise, None
         else:
             cycle = np.arange(len(inputs)) % len(reference)
-            squares, known = (inputs - reference[cycle]) ** 2, self.whitened(reference)
+            paired = reference[cycle]
+            squares, known = (inputs - paired) ** 2, self.whitened(reference)
             near = np.exp(-squares @ lengths**-2 / 2)
             prior = 2 * (1 - near + FINE * (1 - near**8) + noise * squares.any(axis=1)) + squares @ slopes
+            prior += drifting(inputs, inputs) + drifting(paired, paired) - 2 * drifting(inputs, paired)
         for rows in _in_cache(len(inputs), len(self.inputs)):
             whitened = self.whitened(inputs[rows])
             if known is not None:
@@ -93,10 +120,12 @@ class GaussianProcess:
 
     def covariance(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Of the errors at two sets of inputs, without the solver's noise."""
-        return np.asarray(_kernel(first, second, self.parameters)[0] - self.whitened(first) @ self.whitened(second).T)
+        return np.asarray(
+            _kernel(first, second, self.parameters, self.drift)[0] - self.whitened(first) @ self.whitened(second).T
+        )
 
     def whitened(self, inputs: np.ndarray) -> np.ndarray:
-        covariance = _kernel(inputs, self.inputs, self.parameters)[0]
+        covariance = _kernel(inputs, self.inputs, self.parameters, self.drift)[0]
         return np.asarray(dtrmm(1.0, self._whitener, covariance.T, lower=True, overwrite_b=True).T)
 
     @property
@@ -105,7 +134,7 @@ class GaussianProcess:
 
     @cached_property
     def _whitener(self) -> np.ndarray:
-        return np.asarray(dtrtri(_factorised(self.inputs, self.parameters)[0], lower=True)[0])
+        return np.asarray(dtrtri(_factorised(self.inputs, self.parameters, self.drift)[0], lower=True)[0])
 
 
 def _in_cache(count: int, width: int) -> list[slice]:
@@ -189,18 +218,23 @@ def _gaussians(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.nd
     return broad, fine
 
 
-def _kernel(first: np.ndarray, second: np.ndarray, parameters: np.ndarray) -> tuple[np.ndarray, ...]:
+def _kernel(
+    first: np.ndarray, second: np.ndarray, parameters: np.ndarray, drift: np.ndarray | None = None
+) -> tuple[np.ndarray, ...]:
     """The covariance, and its broad and fine Gaussian parts."""
     lengths, slopes, _ = _unpacked(parameters)
     broad, fine = _gaussians(first / lengths, second / lengths)
     covariance = (first * slopes) @ second.T
+    if drift is not None and drift[0].any():
+        build, point = ((first[:, row > 0] * row[row > 0]) @ second[:, row > 0].T for row in drift)
+        covariance += np.multiply(build, point, out=build)
     covariance += broad
     covariance += fine
     covariance += 1
     return covariance, broad, fine
 
 
-def _factorised(inputs: np.ndarray, parameters: np.ndarray) -> tuple[np.ndarray, ...]:
-    covariance, broad, fine = _kernel(inputs, inputs, parameters)
+def _factorised(inputs: np.ndarray, parameters: np.ndarray, drift: np.ndarray | None = None) -> tuple[np.ndarray, ...]:
+    covariance, broad, fine = _kernel(inputs, inputs, parameters, drift)
     covariance.flat[:: len(inputs) + 1] += _unpacked(parameters)[2] + 1e-11 * covariance.diagonal().max()
     return cholesky(covariance, lower=True, overwrite_a=True, check_finite=False), broad, fine

@@ -21,6 +21,10 @@ class Problem:
     machine: Machine
     features: list[InputName]
 
+    @property
+    def is_operating(self) -> np.ndarray:
+        return np.array([name.row is None for name in self.features])
+
 
 @dataclass(frozen=True)
 class Points:

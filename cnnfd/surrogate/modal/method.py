@@ -1,6 +1,7 @@
 """The modal method. It follows the chain of cause in a compressor, in four steps.
 
-1. A linear fit estimates each row's loading (inlet angle, turning, de Haller number, Mach number).
+1. A linear fit estimates each row's loading: inlet angle, turning, de Haller number and Mach number, and the
+   leading modes of the radial profiles that it is fed.
 2. One Gaussian process a row predicts its loss from the inputs and that loading. Loss is nearly all that
    is nonlinear in a compressor, and it is nonlinear along just those few directions.
 3. Given the inputs and the losses, mass flow, work, swirl and blockage follow almost linearly.
@@ -17,16 +18,18 @@ from threadpoolctl import threadpool_limits
 
 from cnnfd.surrogate import encoding
 from cnnfd.surrogate.doubt import fit_doubt
-from cnnfd.surrogate.encoding import FLOW, LOSS, SWIRL, VELOCITY, WORK
+from cnnfd.surrogate.encoding import FLOW, LOSS, SWIRL, TURNING, VELOCITY, WORK
 from cnnfd.surrogate.gaussian_process import GaussianProcess
 from cnnfd.surrogate.method import Arrays, Detail, Estimate, Examples, Points, Problem, nested, part, stored_fields
+from cnnfd.surrogate.modal.leakage import Leakage
 from cnnfd.surrogate.modal.modes import Modes
 from cnnfd.surrogate.modal.prior import Blend, Blends, Guess, separated
 from cnnfd.surrogate.regression import Ridge, standard_scale
 from cnnfd.surrogate.transfer import Transfer
 
 MOST_CASES = 5000  # a kernel's memory grows with the square of this, and its time with the cube
-OWN, UPSTREAM, REMOTE = 0.5, 0.0, -1.0  # prior relevance to a row of its own inputs, its neighbour's, others'
+OWN, UPSTREAM, REMOTE = 0.5, -0.5, -2.0  # prior relevance to a row of its own inputs, its neighbour's, others'
+INFLOW_MODES = 6
 MODE_SAY = 20  # a plane's modes weigh as much as this many independent outputs against the prior
 
 
@@ -34,8 +37,8 @@ MODE_SAY = 20  # a plane's modes weigh as much as this many independent outputs 
 class Causes:
     """The extra features, loading and loss, each scaled to unit variance."""
 
-    loading_intercept: np.ndarray  # (row, 4)
-    loading_slopes: np.ndarray  # (feature, row, 4)
+    loading_intercept: np.ndarray  # (row, measure)
+    loading_slopes: np.ndarray  # (feature, row, measure)
     loss_knee: np.ndarray  # (row,): loss is learnt as a log above this, and linearly below
     loss_mean: np.ndarray
     loss_scale: np.ndarray
@@ -63,6 +66,7 @@ class Causes:
 class Modal:
     problem: Problem
     causes: Causes
+    leakage: Leakage
     losses: list[GaussianProcess]  # one a row
     closures: list[GaussianProcess]  # one for each of `_closure_groups`
     shapes: list[GaussianProcess]  # one a plane
@@ -75,29 +79,35 @@ class Modal:
         features = examples.points.features
         codes = encoding.encode(examples.integrals, examples.points.rpm, problem.machine.fluid)
         shapes = encoding.to_shapes(examples.fields, examples.integrals, examples.points)
-        causes = Causes.fit(features, encoding.loading(problem, examples), codes[:, LOSS, 1:])
+        measured = _loading(problem, examples, shapes)
+        causes = Causes.fit(features, measured, codes[:, LOSS, 1:])
         loading, loss = causes.loading(features), causes.scaled_loss(codes[:, LOSS, 1:])
         total, unexplained, prior = codes[:, LOSS].sum(axis=1), loss, None
         if transfer:
             guess = _guess(problem, transfer, features, 1, fields=True)
             assert guess.shapes is not None
-            guessed_loss = causes.scaled_loss(guess.codes[:, LOSS, 1:])
-            by_plane = (
-                Blend.fit(*pair, pooled=(3, 4)) for pair in zip(separated(guess.shapes), separated(shapes), strict=True)
+            guessed_loss = causes.scaled_loss(guess.codes[..., LOSS, 1:])
+            operating = features[:, problem.is_operating]
+            pairs = zip(separated(guess.shapes), separated(shapes), strict=True)
+            blends = Blends(
+                Blend.fit(guessed_loss, loss, operating),
+                Blend.fit(guess.codes, codes, operating),
+                *(Blend.fit(*pair, operating, pooled=(3, 4)) for pair in pairs),
             )
-            blends = Blends(Blend.fit(guessed_loss, loss), Blend.fit(guess.codes, codes), *by_plane)
             unexplained, codes = loss - blends.loss(guessed_loss), codes - blends.codes(guess.codes)
             shapes, prior = shapes - blends.shapes(guess.shapes), (transfer, blends)
         modes, coefficients = zip(*(Modes.fit(shapes[:, :, p]) for p in range(shapes.shape[2])), strict=True)
 
-        def fit_row(row: int, inputs: np.ndarray, targets: np.ndarray, say: Any = None) -> GaussianProcess:
-            return GaussianProcess.fit(inputs, targets, _relevance(problem, row, inputs.shape[1]), say)
+        leakage = Leakage.fit(problem, features, measured[..., TURNING], unexplained)
+        rest = unexplained - leakage(features)
+
+        def fit_row(row: int, inputs: np.ndarray, targets: np.ndarray, *more: np.ndarray) -> GaussianProcess:
+            return GaussianProcess.fit(inputs, targets, _relevance(problem, row, inputs.shape[1]), *more)
 
         # Threads only slow down matrices as small as those that the kernels are tuned on.
         with threadpool_limits(1):
             losses = [
-                fit_row(row, np.hstack([features, loading[:, row]]), unexplained[:, [row]])
-                for row in range(loss.shape[1])
+                fit_row(row, np.hstack([features, loading[:, row]]), rest[:, [row]]) for row in range(loss.shape[1])
             ]
             given = np.hstack([features, unexplained])
             closures = [
@@ -108,9 +118,10 @@ class Modal:
             for plane, targets in enumerate(coefficients):
                 size = targets.std(axis=0)
                 inputs = _plane_inputs(plane, features, loading, loss)
-                planes.append(fit_row(max(plane - 1, 0), inputs, targets, MODE_SAY * size / (size.sum() or 1)))
+                say = MODE_SAY * size / (size.sum() or 1)
+                planes.append(fit_row(max(plane - 1, 0), inputs, targets, say, problem.is_operating))
             doubt = fit_doubt(problem, features, total)
-        return cls(problem, causes, losses, closures, planes, list(modes), doubt, prior)
+        return cls(problem, causes, leakage, losses, closures, planes, list(modes), doubt, prior)
 
     def predict(self, points: Points, detail: Detail) -> Estimate:
         guess = self.guess(points.features, points.block, detail)
@@ -128,7 +139,7 @@ class Modal:
 
     def guess(self, features: np.ndarray, block: int, detail: Detail) -> Guess:
         loading = self.causes.loading(features)
-        unexplained = np.hstack(
+        unexplained = self.leakage(features) + np.hstack(
             [process(np.hstack([features, loading[:, row]]), block) for row, process in enumerate(self.losses)]
         )
         codes, loss, given = (
@@ -143,7 +154,7 @@ class Modal:
             transfer, blends = self.prior
             earlier = _guess(self.problem, transfer, features, block, detail == "fields")
             codes += blends.codes(earlier.codes)
-            loss = loss + blends.loss(self.causes.scaled_loss(earlier.codes[:, LOSS, 1:]))
+            loss = loss + blends.loss(self.causes.scaled_loss(earlier.codes[..., LOSS, 1:]))
         codes[:, LOSS, 1:] = self.causes.loss(loss)[0]
         if detail != "fields":
             return Guess(codes)
@@ -161,7 +172,7 @@ class Modal:
         return {"prior": self.prior[0].description()} if self.prior else {}
 
     def arrays(self) -> Arrays:
-        parts = {"causes": self.causes, "doubt": self.doubt} | {
+        parts = {"causes": self.causes, "leakage": self.leakage, "doubt": self.doubt} | {
             f"{kind}{index}": item
             for kind in ("losses", "closures", "shapes", "modes")
             for index, item in enumerate(getattr(self, kind))
@@ -183,6 +194,7 @@ class Modal:
         return cls(
             problem,
             Causes(**part(arrays, "causes")),
+            Leakage(**part(arrays, "leakage")),
             processes("losses", planes - 1),
             processes("closures", len(_closure_groups(problem))),
             processes("shapes", planes),
@@ -193,17 +205,34 @@ class Modal:
 
 
 def _guess(problem: Problem, transfer: Transfer, features: np.ndarray, block: int, fields: bool) -> Guess:
+    """The earlier model's answers, (2, case, ...): for the central build at each case's point, and for the case."""
     assert isinstance(transfer.method, Modal)
-    codes, shapes, _ = transfer.method.guess(transfer.features(features), block, "fields" if fields else "planes")
+    # With many builds at a few points, the central build is asked at each point only once.
+    points, place = np.unique(features * problem.is_operating, axis=0, return_inverse=True)
+    central, own = (
+        transfer.method.guess(transfer.features(asked), size, "fields" if fields else "planes")
+        for asked, size in ((points, 1), (features, block))
+    )
+    codes = np.stack([central.codes[place], own.codes])[..., transfer.planes]
     # Loss is a share of the machine's work, so it shrinks as rotors are added.
-    codes = codes[..., transfer.planes]
-    codes[:, LOSS] *= len(transfer.problem.machine.stages) / len(problem.machine.stages)
-    return Guess(codes, None if shapes is None else transfer.regridded(shapes, problem.machine.grid))
+    codes[:, :, LOSS] *= len(transfer.problem.machine.stages) / len(problem.machine.stages)
+    if central.shapes is None or own.shapes is None:
+        return Guess(codes)
+    return Guess(codes, transfer.regridded(np.stack([central.shapes[place], own.shapes]), problem.machine.grid))
+
+
+def _loading(problem: Problem, examples: Examples, shapes: np.ndarray) -> np.ndarray:
+    """(case, row, measure). The first row's inflow is a boundary condition, whose modes would be noise."""
+    inflow = np.zeros((len(shapes), shapes.shape[2] - 1, INFLOW_MODES))
+    for row in range(1, inflow.shape[1]):
+        coefficients = Modes.fit(shapes[:, :, row].mean(axis=-1, keepdims=True))[1][:, :INFLOW_MODES]
+        inflow[:, row, : coefficients.shape[1]] = coefficients
+    return np.concatenate([encoding.loading(problem, examples), inflow], axis=2)
 
 
 def _plane_inputs(plane: int, features: np.ndarray, loading: np.ndarray, loss: np.ndarray) -> np.ndarray:
     row = max(plane - 1, 0)
-    return np.hstack([features, loading[:, row], loading[:, max(row - 1, 0), ::2], loss[:, [row]]])
+    return np.hstack([features, loading[:, row], loading[:, max(row - 1, 0), :4:2], loss[:, [row]]])
 
 
 def _relevance(problem: Problem, row: int, width: int) -> np.ndarray:

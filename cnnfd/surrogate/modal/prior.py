@@ -1,9 +1,17 @@
-"""An earlier model as the prior mean: the new one learns only what that leaves unexplained."""
+"""An earlier model as the prior mean: the new one learns only what that leaves unexplained.
+
+Its answer is taken in two parts, each with its own weight: the map of a central build, and what the case's build
+changes. Maps differ from machine to machine, and are cheap to learn. Builds act alike, and are dear.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+
+DOUBT = 0.2  # prior standard deviation of a weight about one
+# What a blend misses is systematic, so all the cases together count as only so many: of a number, and of a field.
+WITNESSES, FIELD_WITNESSES = 8, 1000
 
 
 class Guess(NamedTuple):
@@ -16,25 +24,30 @@ class Guess(NamedTuple):
 
 @dataclass(frozen=True)
 class Blend:
-    """How far the earlier model's variations are followed: by least squares, so a poor one is not."""
+    """How far the earlier model's variations are followed: by least squares, so a poor one is not.
 
-    mean: np.ndarray
+    A guess is (2, case, ...): for the central build, and for the case's own.
+    """
+
+    mean: np.ndarray  # (2, 1, ...), like the weight
     weight: np.ndarray
 
     @classmethod
-    def fit(cls, guess: np.ndarray, target: np.ndarray, pooled: tuple[int, ...] = ()) -> "Blend":
-        """Arrays are (case, ...), and the axes in `pooled` share a weight."""
-        mean, axes = guess.mean(axis=0), (0, *pooled)
-        change, wanted = guess - mean, target - target.mean(axis=0)
-        size = (change * change).sum(axis=axes, keepdims=True)[0]
-        varies = size > 1e-10 * (guess * guess).sum(axis=axes, keepdims=True)[0]
-        weight = np.divide(
-            (change * wanted).sum(axis=axes, keepdims=True)[0], size, out=np.zeros_like(size), where=varies
-        )
-        return cls(mean, weight.clip(0))
+    def fit(cls, guess: np.ndarray, target: np.ndarray, operating: np.ndarray, pooled: tuple[int, ...] = ()) -> "Blend":
+        """The target's axes in `pooled` share a weight. A trend with `operating` (case, feature) earns none."""
+        parts, known = _map_and_change(guess), np.column_stack([np.ones(len(target)), operating])
+        trend = (known @ np.linalg.pinv(known, 1e-6)).astype(target.dtype)
+        left = [one - np.tensordot(trend, one, axes=1) for one in (*parts, target)]
+        sums = [[(a * b).sum(axis=(0, *pooled), keepdims=True, dtype=float) for a in left] for b in left]
+        products = np.moveaxis(np.array(sums), (0, 1), (-2, -1))
+        gram, moment, total = products[..., :2, :2], products[..., :2, 2:], products[..., 2:, 2:]
+        missed = (total - moment.mT @ np.linalg.pinv(gram, 1e-9, hermitian=True) @ moment).clip(0)
+        penalty = missed / ((FIELD_WITNESSES if pooled else WITNESSES) * DOUBT**2) + 1e-9 * total + 1e-300
+        weight = np.linalg.solve(gram + penalty * np.eye(2), moment + penalty)[..., 0]
+        return cls(parts.mean(axis=1, keepdims=True), np.moveaxis(weight, -1, 0).clip(0).astype(target.dtype))
 
     def __call__(self, guess: np.ndarray) -> np.ndarray:
-        return np.asarray(self.weight * (guess - self.mean))
+        return np.asarray((self.weight * (_map_and_change(guess) - self.mean)).sum(axis=0))
 
 
 @dataclass(frozen=True)
@@ -52,3 +65,7 @@ class Blends:
 def separated(shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     profiles = shapes.mean(axis=-1, keepdims=True)
     return profiles, shapes - profiles
+
+
+def _map_and_change(guess: np.ndarray) -> np.ndarray:
+    return np.stack([guess[0], guess[1] - guess[0]])
