@@ -24,6 +24,7 @@ from cnnfd.surrogate.regression import Ridge, standard_scale
 
 FINE = 0.02
 DRIFT = 0.2  # of a build feature's effect, for each unit of an operating feature
+ENDLESS = 50.0  # log of a length along which nothing bends
 CACHED_VALUES = 100_000
 LARGEST_EXPONENT = 28.0  # eight times three of these still fit in a float
 TUNING_CASES = 256  # the parameters are fitted on a subset this large, since each step costs its cube
@@ -51,12 +52,16 @@ class GaussianProcess:
     ) -> "GaussianProcess":
         """`relevance` shifts each feature's prior, in logs; `weights` is each output's say in the kernel.
 
+        Features beyond those of `relevance` enter only linearly.
         `is_operating` divides the first features into operating and build ones, for the further term.
         """
         count, width = inputs.shape
         mean, scale = standard_scale(targets)
         weights = (np.ones(len(mean)) if weights is None else weights) * (np.ptp(targets, axis=0) > 0)
-        parameters = np.concatenate([np.log(3 * width**0.5) - relevance, 2 * relevance - np.log(width), [-7.0]])
+        for_lengths, for_slopes = (
+            np.pad(relevance, (0, width - len(relevance)), constant_values=v) for v in (-ENDLESS, 0)
+        )
+        parameters = np.concatenate([np.log(3 * width**0.5) - for_lengths, 2 * for_slopes - np.log(width), [-7.0]])
         if weights.any():
             subset = np.random.default_rng(0).permutation(count)[:TUNING_CASES]
             scaled = ((targets - mean) / scale)[subset][:, weights > 0]

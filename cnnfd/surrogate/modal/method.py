@@ -4,7 +4,8 @@
    leading modes of the radial profiles that it is fed.
 2. One Gaussian process a row predicts its loss from the inputs and that loading. Loss is nearly all that
    is nonlinear in a compressor, and it is nonlinear along just those few directions.
-3. Given the inputs and the losses, mass flow, work, swirl and blockage follow almost linearly.
+3. Mass flow, work, swirl and blockage follow from the inputs, and linearly from the losses. Were they free to bend
+   with the losses, they would put the map's curvature there, and misplace every other build's map.
 4. One process a plane predicts the coefficients of its modes from the inputs and the row's loading and loss.
 
 Steps 3 and 4 learn from the true losses, and are given the predicted ones.
@@ -42,16 +43,22 @@ class Causes:
     loss_knee: np.ndarray  # (row,): loss is learnt as a log above this, and linearly below
     loss_mean: np.ndarray
     loss_scale: np.ndarray
+    plain_mean: np.ndarray  # (row,): of the loss itself
+    plain_scale: np.ndarray
 
     @classmethod
     def fit(cls, features: np.ndarray, loading: np.ndarray, loss: np.ndarray) -> "Causes":
         centre, scale = standard_scale(loading)
         linear = Ridge.fit(features, (loading - centre) / scale)
         knee = 0.1 * np.median(np.abs(loss), axis=0) + 1e-9
-        return cls(linear.intercept, linear.slopes, knee, *standard_scale(np.arcsinh(loss / knee)))
+        plain = loss.mean(axis=0), np.full_like(knee, loss.std(axis=0).mean() + 1e-12)
+        return cls(linear.intercept, linear.slopes, knee, *standard_scale(np.arcsinh(loss / knee)), *plain)
 
     def loading(self, features: np.ndarray) -> np.ndarray:
         return Ridge(self.loading_intercept, self.loading_slopes)(features)
+
+    def with_losses(self, features: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        return np.hstack([features, (codes[:, LOSS, 1:] - self.plain_mean) / self.plain_scale])
 
     def scaled_loss(self, loss: np.ndarray) -> np.ndarray:
         return np.asarray((np.arcsinh(loss / self.loss_knee) - self.loss_mean) / self.loss_scale)
@@ -109,9 +116,9 @@ class Modal:
             losses = [
                 fit_row(row, np.hstack([features, loading[:, row]]), rest[:, [row]]) for row in range(loss.shape[1])
             ]
-            given = np.hstack([features, unexplained])
+            given = causes.with_losses(features, codes)
             closures = [
-                GaussianProcess.fit(given, codes[:, group], np.zeros(given.shape[1]))
+                GaussianProcess.fit(given, codes[:, group], np.zeros(features.shape[1]))
                 for group in _closure_groups(problem)
             ]
             planes = []
@@ -139,23 +146,21 @@ class Modal:
 
     def guess(self, features: np.ndarray, block: int, detail: Detail) -> Guess:
         loading = self.causes.loading(features)
-        unexplained = self.leakage(features) + np.hstack(
+        loss = self.leakage(features) + np.hstack(
             [process(np.hstack([features, loading[:, row]]), block) for row, process in enumerate(self.losses)]
         )
-        codes, loss, given = (
-            np.zeros((len(features), 5, len(self.modes))),
-            unexplained,
-            np.hstack([features, unexplained]),
-        )
-        for group, process in zip(_closure_groups(self.problem), self.closures, strict=True):
-            if detail != "overall" or not group[SWIRL].any():
-                codes[:, group] = process(given)
+        codes, inherited = np.zeros((2, len(features), 5, len(self.modes)))
         if self.prior:
             transfer, blends = self.prior
             earlier = _guess(self.problem, transfer, features, block, detail == "fields")
-            codes += blends.codes(earlier.codes)
-            loss = loss + blends.loss(self.causes.scaled_loss(earlier.codes[..., LOSS, 1:]))
-        codes[:, LOSS, 1:] = self.causes.loss(loss)[0]
+            inherited = blends.codes(earlier.codes)
+            loss += blends.loss(self.causes.scaled_loss(earlier.codes[..., LOSS, 1:]))
+        codes[:, LOSS, 1:] = self.causes.loss(loss)[0] - inherited[:, LOSS, 1:]
+        given = self.causes.with_losses(features, codes)
+        for group, process in zip(_closure_groups(self.problem), self.closures, strict=True):
+            if detail != "overall" or not group[SWIRL].any():
+                codes[:, group] = process(given, block)
+        codes += inherited
         if detail != "fields":
             return Guess(codes)
         shapes, field_spread = [], []
