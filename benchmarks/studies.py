@@ -1,6 +1,6 @@
 """The three studies, with each tool trained on the same cases and scored on the same others.
 
-Each result is added to SCRATCH/results.csv, and a run that is there already is not repeated.
+Each run's answers are kept in SCRATCH, and a run that is there already is not repeated. Delete its .npz file to do so.
 """
 
 import argparse
@@ -93,13 +93,19 @@ def main() -> None:
     one_core()
     for study in options.studies:
         training, test = split(study, options.scratch)
+        print(f"{study}: {len(training)} cases to learn from, {len(test)} to predict")
         for tool in options.tools:
             if not (path := options.scratch / study / f"{tool}.npz").exists():
                 start = time.process_time()
-                answer = TOOLS[tool](training, test, 60 * options.minutes)
-                cost = {"core_seconds": round(time.process_time() - start), "converged": answer.converged}
-                fields = {} if answer.fields is None else {"fields": answer.fields}
-                np.savez(path, **{name: np.asarray(answer.overall[name]) for name in peers.SCALARS}, **fields, **cost)
+                overall, fields, converged = TOOLS[tool](training, test, 60 * options.minutes)
+                kept = {name: overall[name] for name in peers.SCALARS} | ({} if fields is None else {"fields": fields})
+                np.savez(path, **kept, core_seconds=round(time.process_time() - start), converged=converged)
+            with np.load(path) as kept:
+                line = scores(peers.Answer(kept, kept.get("fields"), kept["converged"]), test)
+                print(
+                    f"  {tool}, {kept['core_seconds']} s{'' if kept['converged'] else ', UNCONVERGED'}: {line}",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

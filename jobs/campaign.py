@@ -1,4 +1,4 @@
-"""Makes the studies' CFD data, a part at a time, or solves one stored case again. See docs/campaigns.md."""
+"""Makes the studies' CFD data, a part at a time, or solves a stored case or an optimum. See docs/campaigns.md."""
 
 import argparse
 import os
@@ -96,6 +96,27 @@ class Study:
             }
         ).with_columns(pl.col(pl.Float64).round(4))
 
+    def confirm(self, optimum: Path) -> pl.DataFrame:
+        """CFD of the cases in a folder that `optimise` wrote, beside its predictions and the stored baseline."""
+        cases, predicted = (
+            pl.read_csv(optimum / "cases.csv", infer_schema=False),
+            pl.read_csv(optimum / "performance.csv"),
+        )
+        solved, baseline = (
+            self.solve(cases, "optimum").performance(),
+            self.stored().performance().filter(case="baseline"),
+        )
+        lines = [
+            {"quantity": name, "baseline": baseline[name][0], "cfd": solved[name][row]}
+            | {
+                word: predicted[name + end][row]
+                for word, end in (("predicted", ""), ("low", "_low"), ("high", "_high"))
+            }
+            for row in range(len(cases))
+            for name in ("mass_flow", "pressure_ratio", "polytropic_efficiency")
+        ]
+        return pl.DataFrame(lines)
+
     def measure_noise(self) -> None:
         if not (self.folder / "noise.csv").exists():
             labels = self.stored().cases.labels
@@ -126,6 +147,7 @@ def main() -> None:
     parser.add_argument("--scratch", type=Path, default=Path("campaign"), help="a folder for the solutions")
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--again", metavar="CASE", help="solve this stored case, and print how it differs")
+    parser.add_argument("--confirm", type=Path, metavar="FOLDER", help="solve the optimum that is in this folder")
     options = parser.parse_args()
     if unknown := set(options.studies) - set(COMPRESSORS):
         parser.error(f"there is no study {', '.join(unknown)}")
@@ -135,10 +157,12 @@ def main() -> None:
     for study in (Study(name, python, scratch / name, options.workers) for name in options.studies):
         if options.again:
             print(study.again([options.again], "again"))
-            continue
-        while study.extend():
-            pass
-        study.measure_noise()
+        elif options.confirm:
+            print(study.confirm(options.confirm))
+        else:
+            while study.extend():
+                pass
+            study.measure_noise()
 
 
 if __name__ == "__main__":

@@ -105,4 +105,4 @@ def test_machines_share_every_convolution_but_the_first(archive, other):
     )
     second.share(first)
     own = {name.rpartition(".")[0] for name, value in first.named_parameters() if value not in set(second.parameters())}
-    assert {name for name in own if name.startswith(("layers", "output"))} == {"layers.entry.first"}
+    assert {name for name in own if name.startswith(("entry", "layers", "output"))} == {"entry"}

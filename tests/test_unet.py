@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 import torch
 from synthetic import Synthetic
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import cnnfd
 from cnnfd.aero.machine import Machine
@@ -12,7 +13,7 @@ from cnnfd.data.cases import InputName
 from cnnfd.surrogate.fitting import Options, Plan
 from cnnfd.surrogate.method import Material, Problem
 from cnnfd.surrogate.unet import training
-from cnnfd.surrogate.unet.layers import AttentionGate, level_widths
+from cnnfd.surrogate.unet.layers import AttentionGate, Entry, Exit, level_widths
 from cnnfd.surrogate.unet.loss import loss_terms
 from cnnfd.surrogate.unet.method import UNet
 from cnnfd.surrogate.unet.network import GuidedNetwork, Network, expansion
@@ -49,6 +50,40 @@ def test_any_grid_and_number_of_planes_works(kind, recipe, span, pitch, rows):
     network = kind(problem(span, pitch, ("R1", "S1", "R2", "S2", "R3")[:rows]), RECIPES[recipe])
     answers = network(torch.randn(2, len(NAMES)))
     assert [fields.shape for fields, _ in answers] == [(2, 6, rows + 1, span, pitch)] * RECIPES[recipe].passes
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_the_first_convolution_is_the_sum_of_its_shares(recipe):
+    entry, (fields, inputs) = Entry(5, RECIPES[recipe]), (torch.randn(2, 3, 3, 7, 6), torch.randn(2, 2, 3, 7, 1))
+    whole = entry.share_of(torch.cat([fields, inputs.expand(-1, -1, -1, -1, 6)], dim=1), 0)
+    assert torch.allclose(entry.share_of(fields, 0) + entry.share_of(inputs, 3), whole, atol=1e-5)
+
+
+def test_each_cell_of_the_last_layer_gives_its_own_patch():
+    last, hidden = Exit(6, RECIPES["default"]), torch.zeros(1, 16, 2, 4, 3)
+    before = last.fields(hidden, 7, 6)
+    hidden[0, :, 1, 2, 1] = 1
+    moved = (last.fields(hidden, 7, 6) != before)[0]
+    assert moved.sum() == moved[:, 1, 4:6, 2:4].sum() == 24
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_a_step_never_reads_from_the_device(archive, recipe):
+    plan = Plan.make(cnnfd.Dataset.open(archive / "data.h5"), Options())
+    method = UNet.untrained(plan.frame.problem, plan.examples, plan.examples[[0]], RECIPES[recipe], 0)
+    targets = method.targets(plan.examples, torch.device("cpu"))
+    run = training.Run(0, Team(torch.device("cpu")), lambda *at: None, None, "")
+    step = training.Trainer([training.Lesson(method.network, targets, targets)], RECIPES[recipe], run).stepper()
+    rows, calls = torch.arange(4), []
+
+    class Listing(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            calls.append(operation.overloadpacket.__name__)
+            return operation(*args, **kwargs or {})
+
+    with Listing():
+        step([rows])
+    assert "_fused_adamw_" in calls and not {"_local_scalar_dense", "nonzero", "lift_fresh"} & set(calls)
 
 
 def test_the_pitch_axis_is_periodic_and_later_passes_see_earlier_ones():

@@ -5,14 +5,17 @@ It ranks cases by likely error, says how alike two cases' errors are, and shows 
 
 import numpy as np
 
+from cnnfd.surrogate.encoding import LOSS, encode
 from cnnfd.surrogate.gaussian_process import GaussianProcess
-from cnnfd.surrogate.method import Problem
+from cnnfd.surrogate.method import Examples, Problem
 
 MOST_CASES = 2000
 OPERATING, BUILD = 0.5, -0.5  # prior relevance
 
 
-def fit_doubt(problem: Problem, features: np.ndarray, loss: np.ndarray) -> GaussianProcess:
+def fit_doubt(problem: Problem, examples: Examples) -> GaussianProcess:
+    features, codes = examples.points.features, encode(examples.integrals, examples.points.rpm, problem.machine.fluid)
+    loss = codes[:, LOSS].sum(axis=1)
     rows = np.sort(np.random.default_rng(0).permutation(len(features))[:MOST_CASES])
     relevance = np.where(problem.is_operating, OPERATING, BUILD)
     return GaussianProcess.fit(

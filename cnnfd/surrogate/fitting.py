@@ -181,13 +181,12 @@ class Plan:
         if self.transfer:
             scratch = _held_out(frame, self.seen, self.examples, folds, None, lambda *_: None)
             facts |= {"mapping": self.transfer.lines, "error_over_scratch": _error_ratio(held_out, scratch, truth)}
-        loss = 1 - self.seen.mean_line().overall()["polytropic_efficiency"]
         model = Model(
             frame,
             method,
             calibration,
             Envelope.fit(features, frame.problem.is_operating),
-            method.doubt if isinstance(method, Modal) else fit_doubt(frame.problem, features, loss),
+            method.doubt if isinstance(method, Modal) else fit_doubt(frame.problem, self.examples),
             cases.values,
             self.inherited,
             {key: value[0] for key, value in baseline.items() if key[0] != "field"},

@@ -89,7 +89,7 @@ class Modal:
         measured = _loading(problem, examples, shapes)
         causes = Causes.fit(features, measured, codes[:, LOSS, 1:])
         loading, loss = causes.loading(features), causes.scaled_loss(codes[:, LOSS, 1:])
-        total, unexplained, prior = codes[:, LOSS].sum(axis=1), loss, None
+        unexplained, prior = loss, None
         if transfer:
             guess = _guess(problem, transfer, features, 1, fields=True)
             assert guess.shapes is not None
@@ -127,7 +127,7 @@ class Modal:
                 inputs = _plane_inputs(plane, features, loading, loss)
                 say = MODE_SAY * size / (size.sum() or 1)
                 planes.append(fit_row(max(plane - 1, 0), inputs, targets, say, problem.is_operating))
-            doubt = fit_doubt(problem, features, total)
+            doubt = fit_doubt(problem, examples)
         return cls(problem, causes, leakage, losses, closures, planes, list(modes), doubt, prior)
 
     def predict(self, points: Points, detail: Detail) -> Estimate:

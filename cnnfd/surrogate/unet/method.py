@@ -7,6 +7,8 @@ import numpy as np
 import torch
 
 from cnnfd.surrogate import encoding
+from cnnfd.surrogate.doubt import fit_doubt
+from cnnfd.surrogate.gaussian_process import GaussianProcess
 from cnnfd.surrogate.method import (
     Arrays,
     Detail,
@@ -29,7 +31,7 @@ from cnnfd.surrogate.unet.team import chosen_device
 from cnnfd.surrogate.unet.training import Lesson, Run, Trainer, load_weights, weights_of
 from cnnfd.surrogate.unet.warm_start import carry_over, refit_linear_paths
 
-CELLS_AT_ONCE = 300_000  # of cases' planes in one forward pass at prediction
+CELLS_AT_ONCE = {"cpu": 100_000, "cuda": 3_000_000}  # of cases' planes in one forward pass at prediction
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class UNet:
     recipe: Recipe
     scaling: MinMax | Deviations
     network: Network
+    doubt: GaussianProcess  # of the training cases alone, so that it judges the validation cases as it will new ones
 
     @classmethod
     def fit(cls, machines: list[Material], recipe: Recipe, run: Run, transfer: Transfer | None = None) -> Self:
@@ -52,7 +55,8 @@ class UNet:
             Lesson(method.network.to(device), method.targets(m.training, device), method.targets(m.validation, device))
             for method, m in zip((first, *others), machines, strict=True)
         ]
-        Trainer(lessons, recipe, run).train()
+        with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+            Trainer(lessons, recipe, run).train()
         return first
 
     @classmethod
@@ -67,7 +71,7 @@ class UNet:
         else:
             start = scaling.scaled(problem, baseline)[0][0]
         network.baseline.copy_(torch.from_numpy(start))
-        return cls(problem, recipe, scaling, network)
+        return cls(problem, recipe, scaling, network, fit_doubt(problem, training))
 
     def warmed(self, transfer: Transfer, training: Examples) -> Self:
         earlier, method = transfer.method, self
@@ -89,21 +93,22 @@ class UNet:
         return Targets(*(torch.tensor(array, dtype=torch.float32, device=device) for array in arrays))
 
     @torch.no_grad()
+    @torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
     def predict(self, points: Points, detail: Detail) -> Estimate:
         fields = detail == "fields"
         self.network.eval()
         baseline = self.network.baseline
         features = torch.tensor(self.scaling.features(points), dtype=torch.float32, device=baseline.device)
-        size = max(CELLS_AT_ONCE // baseline[0].numel(), 1)
+        size = max(CELLS_AT_ONCE[baseline.device.type] // baseline[0].numel(), 1)
         passes: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in range(self.recipe.passes)]
         for start in range(0, len(points), size):
             rows = slice(start, start + size)
             for parts, answer in zip(passes, self.network(features[rows]), strict=True):
-                scaled_fields, codes = (tensor.cpu().numpy() for tensor in answer)
-                flow, integrals = self.scaling.physical(self.problem, points[rows], scaled_fields, codes)
-                parts.append((flow if fields else flow[:, :0].copy(), integrals))
-        # The network has no spread of its own but that of its passes, which calibration adds.
-        spread, estimates = np.ones(len(points)), []
+                # A head gives the integrals without the fields, which then need not leave the device.
+                scaled = answer[0].cpu().numpy() if fields or not self.recipe.guided else None
+                flow, integrals = self.scaling.physical(self.problem, points[rows], scaled, answer[1].cpu().numpy())
+                parts.append((flow if fields else np.zeros(0), integrals))
+        spread, estimates = np.sqrt(self.doubt.variance(points.features)), []  # calibration adds that of the passes
         for parts in passes:
             flow, integrals = map(np.concatenate, zip(*parts, strict=True))
             estimates.append(Estimate(integrals, spread, flow if fields else None))
@@ -113,7 +118,9 @@ class UNet:
         return asdict(self.recipe)
 
     def arrays(self) -> Arrays:
-        return nested(scaling=stored_fields(self.scaling), weights=weights_of(self.network))
+        return nested(
+            scaling=stored_fields(self.scaling), weights=weights_of(self.network), doubt=stored_fields(self.doubt)
+        )
 
     @classmethod
     def restore(cls, problem: Problem, description: dict[str, Any], arrays: Arrays) -> Self:
@@ -121,7 +128,9 @@ class UNet:
         network = _network(problem, recipe, seed=0)
         load_weights(network, part(arrays, "weights"))
         scaling = (Deviations if recipe.guided else MinMax)(**part(arrays, "scaling"))
-        return cls(problem, recipe, scaling, network.to(chosen_device("auto")))
+        return cls(
+            problem, recipe, scaling, network.to(chosen_device("auto")), GaussianProcess(**part(arrays, "doubt"))
+        )
 
 
 def _network(problem: Problem, recipe: Recipe, seed: int) -> Network:

@@ -12,20 +12,15 @@ from cnnfd.data.cases import InputName
 from cnnfd.surrogate.encoding import LOSS
 from cnnfd.surrogate.method import Problem
 from cnnfd.surrogate.regression import Ridge
-from cnnfd.surrogate.unet.layers import UNetLayers, level_widths
+from cnnfd.surrogate.unet.layers import Entry, Exit, UNetLayers, level_widths
 from cnnfd.surrogate.unet.recipe import Recipe
 
-ENTRY = "layers.entry.first"
+COMMON = ("layers.", "output")  # the parts that fit any machine
 CONTEXT = 32
 POSITIONS = 4
 PATTERNS, PATTERN_GAIN = 16, 2.0  # learnt fields that each plane's context mixes
 LINEAR_PACE = 0.2
-OWN, UPSTREAM, REMOTE, LOADING = (
-    1.0,
-    0.6,
-    0.22,
-    2.0,
-)  # how strongly a plane's context hears each kind of cause
+OWN, UPSTREAM, REMOTE, LOADING = 1.0, 0.6, 0.22, 2.0  # how strongly a plane's context hears each kind of cause
 
 
 def _kind(name: InputName) -> tuple[str, bool, bool]:
@@ -99,6 +94,7 @@ class Network(nn.Module):
 
     baseline: Tensor
     expansion: Tensor
+    mixed = False  # whether the U-Net trains in bfloat16. Predictions never do: studies take small differences
 
     def __init__(self, problem: Problem, recipe: Recipe, extra_channels: int = 0, context: int = 0) -> None:
         super().__init__()
@@ -106,28 +102,32 @@ class Network(nn.Module):
         shape = (len(VARIABLES), len(problem.machine.planes), grid.span, grid.pitch)
         self.register_buffer("baseline", torch.zeros(shape))
         self.register_buffer("expansion", torch.from_numpy(expansion(problem)), persistent=False)
-        channels = len(VARIABLES) + self.expansion.shape[1] + extra_channels
-        self.layers = UNetLayers(channels, level_widths(recipe, grid.span, grid.pitch), recipe, context)
-        self.output = nn.Conv3d(recipe.width, len(VARIABLES), 1)
+        self.entry = Entry(len(VARIABLES) + self.expansion.shape[1] + extra_channels, recipe)
+        self.layers = UNetLayers(level_widths(recipe, grid.span, grid.pitch), recipe, context)
+        self.output = Exit(len(VARIABLES), recipe)
 
     def share(self, other: "Network") -> None:
-        """Takes another machine's layers for its own, but for the first, whose channels are this one's inputs."""
+        """Takes another machine's layers for its own, but for the entry, whose channels are this one's inputs."""
         other_modules = dict(other.named_modules())
         for name, module in list(self.named_modules()):
-            is_leaf, is_common = not list(module.children()), name.startswith(("layers.", "output"))
-            if is_leaf and is_common and name != ENTRY and name in other_modules:
+            if name.startswith(COMMON) and not list(module.children()) and name in other_modules:
                 self.set_submodule(name, other_modules[name])
 
-    def expanded(self, features: Tensor) -> Tensor:
-        channels = torch.tensordot(features, self.expansion, dims=1)
-        return channels[..., None].expand(-1, -1, -1, -1, self.baseline.shape[-1])
+    def entered(self, features: Tensor) -> Tensor:
+        """The input tensors' share of the first convolution. It is one cell wide, as they are alike round the pitch."""
+        return self.entry.share_of(torch.tensordot(features, self.expansion, dims=1)[..., None], len(VARIABLES))
+
+    def one_pass(self, fields: Tensor, inputs: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The last hidden layer and the output. The linear paths, the head and the loss never lose precision."""
+        with torch.autocast(fields.device.type, torch.bfloat16, self.mixed and self.training, cache_enabled=False):
+            hidden = self.layers(self.entry.share_of(fields, 0) + inputs, context).float()
+        return hidden, self.output.fields(hidden, *fields.shape[-2:])
 
     def forward(self, features: Tensor) -> list[tuple[Tensor, Tensor]]:
         """Each pass's scaled fields and codes (batch, part, plane). Codes are empty without a head."""
-        inputs, fields = self.expanded(features), self.baseline.expand(len(features), -1, -1, -1, -1)
-        answers = []
+        inputs, fields, answers = self.entered(features), self.baseline[None], []
         for _ in range(self.passes):
-            fields = self.output(self.layers(_joined(fields, inputs), None))
+            fields = self.one_pass(fields, inputs, None)[1]
             answers.append((fields, features[:, :0]))
         return answers
 
@@ -164,14 +164,14 @@ class GuidedNetwork(Network):
         planes = self.baseline.shape[1]
         causes = torch.cat([features[:, None].expand(-1, planes, -1), self.linear_loading(features)], dim=2)
         context = nn.functional.silu(self.embedding(causes * self.attenuation))
-        landmarks = torch.cat([self.baseline, self.position]).expand(len(features), -1, -1, -1, -1)
-        inputs = torch.cat([self.expanded(features), landmarks], dim=1)
+        landmarks = torch.cat([self.baseline, self.position])[None]
+        inputs = self.entered(features) + self.entry.share_of(landmarks, self.entry.in_channels - landmarks.shape[1])
         patterns = torch.einsum("bpc,cvpst->bvpst", context[..., :PATTERNS], self.patterns)
         fields = direct = self.linear_fields(features) + PATTERN_GAIN * patterns
         answers = []
         for _ in range(self.passes):
-            hidden = self.layers(_joined(fields, inputs), context)
-            fields = direct + self.output(hidden)
+            hidden, correction = self.one_pass(fields, inputs, context)
+            fields = direct + correction
             local = self.head(torch.cat([hidden.mean(dim=(3, 4)).transpose(1, 2), context], dim=2)).transpose(1, 2)
             # A row's loss moves the whole machine along its throttle line.
             matched = self.coupling(local[:, LOSS]).view_as(local)
@@ -196,7 +196,3 @@ def _attenuation(problem: Problem) -> np.ndarray:
         weights = {rows[max(plane - 1, 0)]: UPSTREAM} | {row: OWN, None: OWN}
         table.append([weights.get(name.row, REMOTE) for name in problem.features] + [LOADING] * 4)
     return np.array(table, np.float32)
-
-
-def _joined(fields: Tensor, inputs: Tensor) -> Tensor:
-    return torch.cat([fields, inputs], dim=1).contiguous(memory_format=torch.channels_last_3d)

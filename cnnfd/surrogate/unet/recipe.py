@@ -8,12 +8,13 @@ CHECKPOINT, HISTORY = "checkpoint.safetensors", "history.csv"  # what training k
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    width: int  # channels at full resolution
+    patch: int  # the U-Net's finest level has a cell for each square of this side
+    width: int  # channels at that level
     growth: float  # their factor from one level to the next
     smallest_side: int  # levels are added while the grid's shorter side can halve and stay this long
     plane_kernel: int  # how many planes the double blocks see at once
     passes: int
-    normalisation: Literal["batch", "group"]
+    normalisation: Literal["batch", "plane"]
     guided: bool
     """False: learn min-max scaled fields. True: learn shapes as deviations from the baseline's, with a
     linear path, conditioning at every level, position channels and a head for the plane integrals."""
@@ -29,6 +30,7 @@ class Recipe:
 
 RECIPES = {
     "paper": Recipe(
+        patch=1,
         width=12,
         growth=2,
         smallest_side=2,
@@ -46,12 +48,13 @@ RECIPES = {
         stop_after=50,
     ),
     "default": Recipe(
-        width=12,
+        patch=2,
+        width=16,
         growth=1.5,
         smallest_side=4,
         plane_kernel=1,
         passes=2,
-        normalisation="group",
+        normalisation="plane",
         guided=True,
         huber_threshold=1.0,
         learning_rate=0.002,

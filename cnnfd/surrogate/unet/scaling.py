@@ -37,11 +37,11 @@ class MinMax:
         return (examples.fields - self.field_low) / self.field_range, np.zeros((len(examples), 0))
 
     def physical(
-        self, problem: Problem, points: Points, fields: np.ndarray, codes: np.ndarray
+        self, problem: Problem, points: Points, fields: np.ndarray | None, codes: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Fields and integrals."""
-        fields = fields * self.field_range + self.field_low
-        return fields, plane_integrals(fields, points.annulus)
+        flow = fields * self.field_range + self.field_low
+        return flow, plane_integrals(flow, points.annulus)
 
 
 @dataclass(frozen=True)
@@ -85,10 +85,12 @@ class Deviations:
         return fields, (_codes(problem, examples) - self.code_mean) / self.code_scale
 
     def physical(
-        self, problem: Problem, points: Points, fields: np.ndarray, codes: np.ndarray
+        self, problem: Problem, points: Points, fields: np.ndarray | None, codes: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         scaled = codes * self.code_scale + self.code_mean
         integrals = encoding.decode(scaled, points.rpm, problem.machine.fluid)
+        if fields is None:
+            return np.zeros(0), integrals
         return encoding.from_shapes(fields * self.shape_scale + self.baseline_shape, integrals, points), integrals
 
 

@@ -17,6 +17,14 @@ class Team:
     rank: int = 0
     size: int = 1
 
+    @property
+    def has_bfloat16(self) -> bool:
+        return self.device.type == "cuda" and torch.cuda.get_device_capability(self.device) >= (8, 0)
+
+    @property
+    def can_replay(self) -> bool:
+        return self.device.type == "cuda" and self.size == 1
+
     def wrapped(self, network: nn.Module) -> nn.Module:
         """The network, with its gradients averaged over the ranks."""
         if self.size == 1:

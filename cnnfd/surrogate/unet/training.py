@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from cnnfd.surrogate.method import Arrays, Progress, nested, part
 from cnnfd.surrogate.unet.loss import Targets, total_loss
 from cnnfd.surrogate.unet.network import Network
 from cnnfd.surrogate.unet.recipe import CHECKPOINT, HISTORY, Recipe
+from cnnfd.surrogate.unet.replay import Replayed, Step
 from cnnfd.surrogate.unet.team import Team
 
 WARM_UP = 0.03  # share of the cosine schedule
@@ -66,16 +68,24 @@ class Trainer:
             for group in lesson.network.parameter_groups(self.recipe):
                 groups.append(group | {"params": [value for value in group["params"] if value not in taken]})
                 taken.update(group["params"])
-        self.optimiser = torch.optim.AdamW(groups, fused=True)
+        team = self.run.team
+        device = team.device
+        for lesson in self.lessons:
+            # The paper's network gives efficiency from its fields, for which bfloat16 is too coarse.
+            lesson.network.mixed = self.recipe.guided and team.has_bfloat16
+        # A rate that is a tensor can change under a recorded step.
+        groups = [group | {"lr": torch.zeros((), device=device)} for group in groups]
+        self.optimiser = torch.optim.AdamW(groups, fused=True, capturable=team.can_replay)
+        self.terms: list[str] = []
 
     def train(self) -> None:
         """Leaves the network with the weights that did best on the validation cases."""
         self._resume()
-        shared = self.run.team.wrapped(self.network)
+        step = self.stepper()
         next_save = time.monotonic() + SAVE_EVERY
         while not self._is_finished():
             start = time.monotonic()
-            line = {"epoch": len(self.history) + 1} | self._epoch(shared) | {"validation": self.validation_loss()}
+            line = {"epoch": len(self.history) + 1} | self._epoch(step) | {"validation": self.validation_loss()}
             self.history.append(line | {"seconds": time.monotonic() - start})
             if epochs_without_progress(self._losses)[-1] == 0:
                 self.best = weights_of(self.network)
@@ -95,7 +105,36 @@ class Trainer:
         stale = epochs_without_progress(self._losses)[-1] if self.history else 0
         return len(self.history) >= self.recipe.epochs or stale >= (self.recipe.stop_after or math.inf)
 
-    def _epoch(self, shared: nn.Module) -> dict[str, float]:
+    def stepper(self) -> Step:
+        team = self.run.team
+        step = partial(self.step, team.wrapped(self.network))
+        return Replayed(step) if team.can_replay else step
+
+    def step(self, shared: nn.Module, rows: list[Tensor]) -> Tensor:
+        """Learns from these cases of each machine, and gives each loss term summed over this rank's share of them.
+
+        It never waits for the device.
+        """
+        team = self.run.team
+        owned = [part.tensor_split(team.size)[team.rank] for part in rows]
+        # A rank with no case in a short batch must still join in, at no weight.
+        batches = [
+            lesson.training.take(own if len(own) else own.new_zeros(1))
+            for lesson, own in zip(self.lessons, owned, strict=True)
+        ]
+        self.optimiser.zero_grad()
+        weighted = torch.zeros((), device=team.device)
+        for answers, batch, own in zip(shared([b.features for b in batches]), batches, owned, strict=True):
+            terms = total_loss(answers, batch, self.recipe.huber_threshold)
+            weighted = weighted + torch.stack(list(terms.values())) * len(own)
+        self.terms = list(terms)
+        (weighted.sum() * (team.size / sum(map(len, rows)))).backward()
+        if self.recipe.largest_gradient:
+            nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.largest_gradient)
+        self.optimiser.step()
+        return weighted.detach()
+
+    def _epoch(self, step: Step) -> dict[str, float]:
         """Each step has a batch of the machine with most cases, and the others' in proportion."""
         epoch, team = len(self.history), self.run.team
         random, counts = np.random.default_rng([self.run.seed, epoch]), [len(one.training) for one in self.lessons]
@@ -103,29 +142,14 @@ class Trainer:
         orders = [torch.from_numpy(random.permutation(size)).to(team.device) for size in counts]
         steps, losses = [], self._losses
         self.network.train()
-        for step, rows in enumerate(zip(*(order.tensor_split(count) for order in orders), strict=True)):
-            rate = learning_rate(self.recipe, epoch + (step + 0.5) / count, losses)
+        for done, rows in enumerate(zip(*(order.tensor_split(count) for order in orders), strict=True)):
+            rate = learning_rate(self.recipe, epoch + (done + 0.5) / count, losses)
             for group in self.optimiser.param_groups:
-                group["lr"] = rate * group["pace"]
-            owned = [part.tensor_split(team.size)[team.rank] for part in rows]
-            # A rank with no case in a short batch must still join in, at no weight.
-            batches = [
-                lesson.training.take(own if len(own) else order[:1])
-                for lesson, own, order in zip(self.lessons, owned, orders, strict=True)
-            ]
-            weighted = torch.zeros((), device=team.device)
-            for answers, batch, own in zip(shared([b.features for b in batches]), batches, owned, strict=True):
-                terms = total_loss(answers, batch, self.recipe.huber_threshold)
-                weighted = weighted + torch.stack(list(terms.values())) * len(own)
-            self.optimiser.zero_grad()
-            (weighted.sum() * (team.size / sum(map(len, rows)))).backward()
-            if self.recipe.largest_gradient:
-                nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.largest_gradient)
-            self.optimiser.step()
-            steps.append(weighted.detach())
+                group["lr"].fill_(rate * group["pace"])
+            steps.append(step(list(rows)))
         team.share_statistics(self.network)
         means = (team.total(torch.stack(steps).sum(dim=0)) / sum(counts)).tolist()
-        return {"learning_rate": rate} | dict(zip(terms, means, strict=True)) | {"training": sum(means)}
+        return {"learning_rate": rate} | dict(zip(self.terms, means, strict=True)) | {"training": sum(means)}
 
     @torch.no_grad()
     def validation_loss(self) -> float:

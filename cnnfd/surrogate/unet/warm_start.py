@@ -9,9 +9,9 @@ from cnnfd.surrogate.method import Problem
 from cnnfd.surrogate.regression import Ridge
 from cnnfd.surrogate.transfer import Transfer
 from cnnfd.surrogate.unet.loss import Targets
-from cnnfd.surrogate.unet.network import ENTRY, GuidedNetwork, LinearPath, Network, channel_kinds
+from cnnfd.surrogate.unet.network import COMMON, GuidedNetwork, LinearPath, Network, channel_kinds
 
-ENTRY_WEIGHT = f"{ENTRY}.weight"
+ENTRY_WEIGHT = "entry.weight"
 
 
 @torch.no_grad()
@@ -19,7 +19,7 @@ def carry_over(old: Network, new: Network, problem: Problem, transfer: Transfer)
     """Convolutions are shared by all planes, so they fit any machine. Levels that only one grid has start afresh."""
     theirs = {name: value.cpu() for name, value in old.state_dict().items()}
     for name, value in new.state_dict().items():
-        if name.startswith(("layers.", "output.")) and name != ENTRY_WEIGHT and name in theirs:
+        if name.startswith(COMMON) and name in theirs:
             value.copy_(theirs[name])
 
     # The input channels are the field's, one for each kind of input, and then any that mark position.

@@ -1,0 +1,62 @@
+"""Whether the cases that `suggest` chooses teach more than random ones. Usage: python benchmarks/suggestions.py SCRATCH
+
+Both start from the same few cases, choose among the rest of a study's training cases, and are scored on its test cases.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import peers
+from studies import NAMES, one_core, scores, split
+
+import cnnfd
+from cnnfd.surrogate.modal.method import Modal
+
+START, ADDED, SEEDS = 20, (10, 30), 6
+SCORED = ("mass_flow", "efficiency", "Vx")
+
+
+def errors(model: cnnfd.Model, known: cnnfd.Dataset, test: cnnfd.Dataset) -> list[float]:
+    """Of modal fitted to the known cases. Intervals are not needed, which saves the cross-validation."""
+    frame = model.frame
+    values = frame.ask(
+        Modal.fit(frame.problem, frame.examples(known)), frame.inputs.measure(test).values, "fields"
+    ).values
+    fields = np.stack([value for (level, _), value in values.items() if level == "field"], axis=1)
+    line = scores(peers.Answer({name: values["overall", name] for name in peers.SCALARS}, fields, True), test)
+    return [line[name] for name in SCORED]
+
+
+def trial(pool: cnnfd.Dataset, test: cnnfd.Dataset, seed: int, folder: Path) -> list:
+    """(suggested or random, count, error)"""
+    tested = test.cases.labels
+    start = cnnfd.merge([pool.path], drop=tested, count=START, seed=seed, output=folder / "start.h5")
+    model = cnnfd.train(start.path, output=folder / "model")
+    values, is_known = model.frame.inputs.measure(pool).values, model.has_seen(pool)
+    model.case_table(pool.cases.labels, values).write_csv(folder / "pool.csv")
+    table = cnnfd.suggest(folder / "model", candidates=folder / "pool.csv", count=max(ADDED), output=folder / "next")
+    suggested = model.frame.inputs.place_among(model.read(table).values, values)
+    random = np.random.default_rng(seed).permutation(np.flatnonzero(~is_known))
+    return [
+        [errors(model, pool.take(np.union1d(np.flatnonzero(is_known), order[:count])), test) for count in ADDED]
+        for order in (suggested, random)
+    ]
+
+
+def main(scratch: Path) -> None:
+    one_core()
+    for study in NAMES:
+        pool, test = split(study, scratch)
+        trials = np.array([trial(pool, test, seed, scratch / study / "suggestions") for seed in range(SEEDS)])
+        for place, count in enumerate(ADDED):
+            (suggested, random), wins = trials[:, :, place].mean(axis=0), (np.diff(trials, axis=1) > 0).sum(axis=0)[0]
+            words = zip(SCORED, suggested, random, wins[place], strict=True)
+            print(
+                f"{study}, {START} + {count}:",
+                *(f"{n} {s:.3g} against {r:.3g} (wins {w} of {SEEDS});" for n, s, r, w in words),
+            )
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
