@@ -4,11 +4,9 @@ import sys
 import time
 from pathlib import Path
 
-import numpy as np
-import paper_size
-import polars as pl
 import torch
 from measure import CNNFD, measured
+from paper_size import Archive
 from threadpoolctl import threadpool_limits
 
 import cnnfd
@@ -17,13 +15,8 @@ from cnnfd.surrogate.unet.recipe import RECIPES
 
 
 def time_fleet(scratch: Path, count: int) -> None:
-    low, high = np.array(list(paper_size.BUILD.values())).T
-    values = ((low + high) / 2 + (high - low) * np.random.default_rng(1).uniform(-0.4, 0.4, (count, len(low)))).round(5)
-    pl.DataFrame(values, list(paper_size.BUILD), orient="row").with_row_index("build").write_csv(scratch / "builds.csv")
-    rpm, throttle = np.meshgrid(np.linspace(8300, 10200, 5), np.linspace(-0.18, 0.03, 10), indexing="ij")
-    pl.DataFrame({"rpm": rpm.ravel(), "throttle": throttle.ravel()}).with_row_index("point").write_csv(
-        scratch / "points.csv"
-    )
+    for label, length in (("build", count), ("point", 50)):
+        Archive().table(label, length).write_csv(scratch / f"{label}s.csv")
     tables = ("--builds", scratch / "builds.csv", "--points", scratch / "points.csv")
     print(
         f"{count} builds x 50 points:", measured(*CNNFD, "fleet", scratch / "model", *tables, "-o", scratch / "fleet")
@@ -51,7 +44,7 @@ def time_fields(scratch: Path) -> None:
 
 def main(scratch: Path, counts: list[int]) -> None:
     if not (scratch / "model/metrics.csv").exists():
-        paper_size.write(scratch / "data.h5")
+        Archive().write(scratch / "data.h5")
         print("Training:", measured(*CNNFD, "train", scratch / "data.h5", "-o", scratch / "model"))
     for count in counts:
         time_fleet(scratch, count)

@@ -29,6 +29,11 @@ def test_cases_are_taken_by_label_and_by_count(archive, refused):
     refused(["merge", archive / "data.h5", "-o", "no.h5", "--drop", "test*"], "no case's label matches 'test*'")
 
 
+def test_cases_are_marked_as_test_by_label(archive):
+    cases = cnnfd.merge(archive / "data.h5", test="case2?", drop="case1", output="marked.h5").cases
+    assert cases.splits == [""] * 19 + ["test"] * 10
+
+
 def test_a_map_is_scored_by_speed_line_and_as_a_change_from_the_baselines(archive):
     lines = ["case,file,rpm,throttle,clearance.R1"]
     for name, gap in (("nominal", 0.001), ("worn", 0.0013)):
@@ -64,6 +69,4 @@ def test_models_are_compared_only_on_the_same_cases(archive, refused):
 
 @pytest.mark.parametrize("study", sorted(ROOT.glob("jobs/studies/*.yaml")), ids=lambda path: path.stem)
 def test_the_studies_job_files_fit_the_stored_data(study):
-    if not (study.with_suffix("") / "noise.csv").exists():
-        pytest.skip("its campaign is not finished")
     assert "cnnfd evaluate" in cnnfd.run(study, output="out", dry_run=True).preview

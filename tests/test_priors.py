@@ -1,0 +1,76 @@
+"""What modal assumes where the cases say nothing: how builds act off design, and how far an earlier model holds."""
+
+import numpy as np
+import pytest
+from synthetic import Synthetic
+
+from cnnfd.aero.machine import Machine
+from cnnfd.data.cases import InputName
+from cnnfd.surrogate.gaussian_process import GaussianProcess
+from cnnfd.surrogate.method import Problem
+from cnnfd.surrogate.modal.leakage import ROTOR, Leakage
+from cnnfd.surrogate.modal.prior import Blend
+
+IS_OPERATING = np.array([True, False, False])
+
+
+def drifting(inputs):
+    point, builds = inputs[:, :1], inputs[:, 1:]
+    return point**2 + (builds * [0.1, 0.05] * (1 + point * [0.2, -0.2])).sum(axis=1, keepdims=True)
+
+
+def half_widths(process, targets, asked):
+    amplitude = ((targets - process.mean) * process.coefficients).mean()
+    return 1.645 * np.sqrt(amplitude * process.variance(asked))
+
+
+def test_builds_at_one_point_and_one_map_leave_other_maps_in_doubt():
+    random = np.random.default_rng(0)
+    anywhere, asked = random.uniform(-1.7, 1.7, (2, 80, 3))
+    crossed = anywhere * np.where(np.arange(80)[:, None] < 20, IS_OPERATING, ~IS_OPERATING)
+
+    def fitted(inputs, **options):
+        targets = drifting(inputs) + random.normal(0, 1e-3, (80, 1))
+        process = GaussianProcess.fit(inputs, targets, np.zeros(3), **options)
+        widths = half_widths(process, targets, asked)
+        return (np.abs(process(asked) - drifting(asked))[:, 0] < widths).mean(), widths.mean()
+
+    (covered, width), (overconfident, _) = fitted(crossed, is_operating=IS_OPERATING), fitted(crossed)
+    assert overconfident < 0.7 and covered > 0.85
+    assert fitted(anywhere, is_operating=IS_OPERATING)[1] < width / 5
+
+
+def test_the_doubt_of_a_difference_follows_from_the_covariance():
+    inputs, (first, second) = np.split(np.random.default_rng(0).normal(size=(22, 3)), [20])
+    process = GaussianProcess.fit(inputs, drifting(inputs), np.zeros(3), is_operating=IS_OPERATING)
+    pair = np.stack([first, second])
+    expected = [1, -1] @ process.covariance(pair, pair) @ [1, -1] + 2 * process.noise
+    assert process.drift[0].any() and process.variance(first[None], second[None])[0] == pytest.approx(
+        expected, rel=1e-4
+    )
+
+
+def test_features_beyond_the_relevance_enter_linearly():
+    inputs = np.random.default_rng(0).normal(size=(40, 2))
+    process = GaussianProcess.fit(inputs, np.sin(inputs).sum(axis=1, keepdims=True), np.zeros(1))
+    bends = [np.diff(process(np.outer([0, 1, 2], along))[:, 0], 2)[0] for along in np.eye(2)]
+    assert abs(bends[0]) > 0.3 and bends[1] == pytest.approx(0, abs=1e-9)
+
+
+def test_only_a_rows_own_clearance_costs_more_as_its_turning_rises():
+    machine = Machine.model_validate(Synthetic().machine())
+    problem = Problem(machine, [InputName.parse(name, machine) for name in ("throttle", "tip_gap.R1", "roughness.R1")])
+    features = np.random.default_rng(0).normal(size=(30, 3))
+    features -= np.median(features, axis=0)
+    turning, loss = (values[:, None] * np.ones(2) for values in (20 + features[:, 0], features @ [1, 0.5, 0.3]))
+    added = Leakage.fit(problem, features, turning, loss)(np.array([[0, 1, 1], [1, 1, 0], [1, 0, 1]]))
+    assert added == pytest.approx(np.array([[0, 0], [0.5 * (1.05**ROTOR - 1), 0], [0, 0]]), abs=1e-5)
+
+
+def test_an_earlier_models_map_and_builds_are_weighed_apart():
+    point, build, unrelated = np.random.default_rng(0).normal(size=(3, 200, 1))
+    guess = np.stack([point**2, point**2 + build])
+    assert Blend.fit(guess, 5 * point + 2 * point**2 + 0.5 * build, point).weight.ravel() == pytest.approx([2, 0.5])
+    assert Blend.fit(guess, 0.1 * unrelated, point).weight.max() < 0.05
+    # The same build throughout says nothing against the earlier model's view of builds.
+    assert Blend.fit(guess[[0, 0]], 2 * point**2, point).weight.ravel() == pytest.approx([2, 1])
