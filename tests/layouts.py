@@ -202,3 +202,12 @@ def write_vtk(path, zones):
     writer.SetFileName(str(path))
     writer.SetInputData(blocks if path.suffix == ".vtm" else joined.GetOutput())
     writer.Write()
+
+
+def write_layout(path, zones, layout):
+    """CGNS, structured or of one kind of cell. "old" in front leaves out the offsets of CGNS 4."""
+    if layout == "structured":
+        write_cgns(path, zones)
+    else:
+        write_unstructured(path, zones, layout.removeprefix("old "), offsets=not layout.startswith("old"))
+    return path

@@ -124,13 +124,12 @@ def test_every_public_file_is_described_or_refused_and_none_passes_for_our_machi
 
 def samples(folder):
     small = STAGE.zones((11, 3, 5))
-    write_cgns(folder / "structured.cgns", small)
-    layouts.write_unstructured(folder / "mixed.cgns", small, "mixed", offsets=False)
-    layouts.write_unstructured(folder / "polyhedra.cgns", small, "polyhedra")
     layouts.write_vtk(folder / "grid.vtu", small)
     layouts.write_vtk(folder / "grid.vtk", small)
-    for name in ("structured", "mixed", "polyhedra") if shutil.which("cgnsconvert") else ():
-        finished("cgnsconvert", "-a", folder / f"{name}.cgns", folder / f"{name}.adf")
+    for layout in ("structured", "old mixed", "polyhedra"):
+        path = layouts.write_layout(folder / f"{layout}.cgns", small, layout)
+        if shutil.which("cgnsconvert"):
+            finished("cgnsconvert", "-a", path, path.with_suffix(".adf"))
     return sorted(folder.iterdir())
 
 

@@ -5,11 +5,10 @@ import shutil
 import tracemalloc
 
 import h5py
-import layouts
 import numpy as np
 import pytest
-from cgns_writer import write_cgns
 from conftest import ROOT, finished
+from layouts import write_layout
 from synthetic import Synthetic
 
 import cnnfd
@@ -22,6 +21,7 @@ from cnnfd.data.yaml_file import read_yaml
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 MOST_BYTES = 100e6
+SMALL = Synthetic().zones((11, 3, 5))
 STAGE = Synthetic()
 MACHINE = Machine.model_validate(STAGE.machine())
 SCRAPS = [*"\n\r\0\t\"',;.:-[]{}#&*!%é ", "", "0", "-1", "1e999", "nan", "1e-320", "9" * 30, "null", "[Data]", "a"]
@@ -93,25 +93,16 @@ def flow_of(path):
     return use
 
 
-def write_layout(path, layout):
-    zones = STAGE.zones((11, 3, 5))
-    if layout == "structured":
-        write_cgns(path, zones)
-    else:
-        layouts.write_unstructured(path, zones, layout.removeprefix("old "), offsets=not layout.startswith("old"))
-    return path
-
-
 @pytest.mark.parametrize("layout", ["structured", "hexahedra", "mixed", "old mixed", "polyhedra", "old parents"])
 def test_cgns_structure(tmp_path, layout):
-    path = write_layout(tmp_path / "a.cgns", layout)
+    path = write_layout(tmp_path / "a.cgns", SMALL, layout)
     survives(integers_of(path), flow_of(path))
 
 
 @pytest.mark.skipif(not shutil.which("cgnsconvert"), reason="cgnsconvert is not installed")
 @pytest.mark.parametrize("layout", ["structured", "old mixed", "polyhedra"])
 def test_adf(tmp_path, layout):
-    finished("cgnsconvert", "-a", write_layout(tmp_path / "a.cgns", layout), path := tmp_path / "a.adf")
+    finished("cgnsconvert", "-a", write_layout(tmp_path / "a.cgns", SMALL, layout), path := tmp_path / "a.adf")
     survives(bytes_of(path, 12), flow_of(path), rounds=80, fewest_refusals=6)
 
 

@@ -14,6 +14,7 @@ from cnnfd.data.cases import Cases
 from cnnfd.surrogate import encoding
 from cnnfd.surrogate.calibration import Calibration, Uncalibrated
 from cnnfd.surrogate.gaussian_process import negative_log_posterior
+from cnnfd.surrogate.modal.modes import Modes
 
 POINT = {"rpm": 7700.0, "throttle": 0.05, "clearance.R1": 0.0011}
 
@@ -144,6 +145,15 @@ def test_codes_and_shapes_lose_nothing(modal, archive):
     shapes = encoding.to_shapes(examples.fields, examples.integrals, examples.points)
     fields = encoding.from_shapes(shapes, examples.integrals, examples.points)
     np.testing.assert_allclose(fields, examples.fields, rtol=1e-6, atol=1e-4)
+
+
+@pytest.mark.parametrize("count", [10, 100])
+def test_modes_hold_shapes_of_low_rank_whole(count):
+    random = np.random.default_rng(0)
+    shapes = (random.normal(size=(count, 3)) @ random.normal(size=(3, 24))).reshape(count, 6, 2, 2).astype(np.float32)
+    modes, coefficients = Modes.fit(shapes)
+    assert coefficients.shape == (count, 3) and modes(coefficients) == pytest.approx(shapes, abs=1e-4)
+    assert np.abs(Modes.fit(shapes, 2)[1]) == pytest.approx(np.abs(coefficients[:, :2]), abs=1e-4)
 
 
 def test_the_kernels_gradient_is_that_of_its_posterior():

@@ -230,7 +230,7 @@ def _loading(problem: Problem, examples: Examples, shapes: np.ndarray) -> np.nda
     """(case, row, measure). The first row's inflow is a boundary condition, whose modes would be noise."""
     inflow = np.zeros((len(shapes), shapes.shape[2] - 1, INFLOW_MODES))
     for row in range(1, inflow.shape[1]):
-        coefficients = Modes.fit(shapes[:, :, row].mean(axis=-1, keepdims=True))[1][:, :INFLOW_MODES]
+        coefficients = Modes.fit(shapes[:, :, row].mean(axis=-1, keepdims=True), INFLOW_MODES)[1]
         inflow[:, row, : coefficients.shape[1]] = coefficients
     return np.concatenate([encoding.loading(problem, examples), inflow], axis=2)
 
