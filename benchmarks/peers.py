@@ -26,6 +26,7 @@ from cnnfd.surrogate.unet.network import expansion
 SCALARS = ("mass_flow", "polytropic_efficiency")
 POD_MODES = 30
 MOST_KRIGING_INPUTS = 20  # with more, SMT's KPLS stands in, which has fewer lengths to tune
+KRIGING = {"eval_noise": True, "n_start": 1}  # with SMT's default of no noise, errors on a map are ten times as large
 FNO_BATCH, FNO_PATIENCE = 4, 30
 
 
@@ -60,7 +61,9 @@ def podi(training: Dataset, test: Dataset, budget: float) -> Answer:
     snapshots = data.fields.reshape(len(training), -1).T.astype(float)
     model.compute_pod(snapshots, n_modes=min(POD_MODES, len(training) - 1), seed=0)
     if data.known.shape[1] > MOST_KRIGING_INPUTS:
-        model.set_interp_options("KPLS", [{"n_comp": 3}])
+        model.set_interp_options("KPLS", [KRIGING | {"n_comp": 3}])
+    else:
+        model.set_interp_options("KRG", [KRIGING])
     model.set_training_values(data.known)
     coefficients = []
     for process in itertools.takewhile(lambda _: time.process_time() < deadline, model.get_interp_coeff()):
