@@ -1,9 +1,9 @@
 """What each of the paper's ideas buys the default network, on the design study.
 
-Usage: python benchmarks/ablation.py SCRATCH [EPOCHS]. Two seeds of the whole network show what is only chance.
+Two seeds of the whole network show what is only chance.
 """
 
-import sys
+import argparse
 import time
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -44,15 +44,20 @@ VARIANTS = {
 } | {f"no {term} term": without_term(term) for term in ("field", "gradient", "profile", "integral")}
 
 
-def main(scratch: Path, epochs: int) -> None:
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scratch", type=Path)
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
+    parser.add_argument("--epochs", type=int)
+    options = parser.parse_args()
     one_core()
-    training, test = split("design", scratch)
-    for name, variant in VARIANTS.items():
-        start, folder = time.process_time(), scratch / "ablation" / name
-        with variant:
-            model = cnnfd.train(training.path, output=folder, method="unet", epochs=epochs, seed=int("seed" in name))
+    training, test = split("design", options.scratch)
+    for name in options.variants:
+        start, folder, seed = time.process_time(), options.scratch / "ablation" / name, int("seed" in name)
+        with VARIANTS[name]:
+            model = cnnfd.train(training.path, output=folder, method="unet", epochs=options.epochs, seed=seed)
             print(name, f"{time.process_time() - start:.0f} s", scores(answer_of(model, test), test), flush=True)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 100)
+    main()

@@ -6,6 +6,7 @@ from synthetic import Synthetic
 
 from cnnfd.aero.machine import Machine
 from cnnfd.data.cases import InputName
+from cnnfd.surrogate.envelope import Envelope
 from cnnfd.surrogate.gaussian_process import GaussianProcess
 from cnnfd.surrogate.method import Problem
 from cnnfd.surrogate.modal.leakage import ROTOR, Leakage
@@ -74,3 +75,11 @@ def test_an_earlier_models_map_and_builds_are_weighed_apart():
     assert Blend.fit(guess, 0.1 * unrelated, point).weight.max() < 0.05
     # The same build throughout says nothing against the earlier model's view of builds.
     assert Blend.fit(guess[[0, 0]], 2 * point**2, point).weight.ravel() == pytest.approx([2, 1])
+
+
+def test_many_small_pushes_the_same_way_are_beyond_the_envelope():
+    random = np.random.default_rng(0)
+    features, others = random.uniform(-1.7, 1.7, (2, 200, 40))
+    envelope = Envelope.fit(features, np.zeros(40, bool), features.sum(axis=1, keepdims=True))
+    aligned, mixed = envelope.remoteness(np.array([[0.8] * 40, [0.8, -0.8] * 20]))
+    assert aligned > 1 > mixed and (envelope.remoteness(others) > 1).mean() < 0.03

@@ -15,6 +15,7 @@ from cnnfd.errors import InputError, did_you_mean
 from cnnfd.files import digest
 from cnnfd.surrogate.calibration import Calibration, Uncalibrated
 from cnnfd.surrogate.doubt import fit_doubt
+from cnnfd.surrogate.encoding import FLOW, LOSS, WORK, encode
 from cnnfd.surrogate.envelope import Envelope
 from cnnfd.surrogate.frame import Frame
 from cnnfd.surrogate.inputs import Inputs
@@ -181,11 +182,13 @@ class Plan:
         if self.transfer:
             scratch = _held_out(frame, self.seen, self.examples, folds, None, lambda *_: None)
             facts |= {"mapping": self.transfer.lines, "error_over_scratch": _error_ratio(held_out, scratch, truth)}
+        codes = encode(self.examples.integrals, self.examples.points.rpm, frame.machine.fluid)
+        results = np.column_stack([codes[:, FLOW, 0], codes[:, [WORK, LOSS]].sum(axis=2), codes[:, LOSS, 1:]])
         model = Model(
             frame,
             method,
             calibration,
-            Envelope.fit(features, frame.problem.is_operating),
+            Envelope.fit(features, frame.problem.is_operating, results),
             method.doubt if isinstance(method, Modal) else fit_doubt(frame.problem, self.examples),
             cases.values,
             self.inherited,

@@ -39,6 +39,7 @@ class GaussianProcess:
     mean: np.ndarray  # (output,)
     coefficients: np.ndarray  # (case, output)
     error: np.ndarray  # (output,): the rms of leaving one case out
+    usual_variance: np.ndarray  # the mean of leaving one case out, for unit amplitude
     drift: np.ndarray  # (2, feature): the weights in the further term's two sums
 
     @classmethod
@@ -76,14 +77,15 @@ class GaussianProcess:
             ).x
         factor = _factorised(inputs, parameters)[0]
         coefficients = cho_solve((factor, True), targets - mean)
-        left_out = coefficients / (dtrtri(factor, lower=True)[0] ** 2).sum(axis=0)[:, None]
+        variance = 1 / (dtrtri(factor, lower=True)[0] ** 2).sum(axis=0)
+        error = np.sqrt(((coefficients * variance[:, None]) ** 2).mean(axis=0))
         drift = np.zeros((2, width))
         if is_operating is not None and is_operating.any() and weights.any():
             amplitude = np.sqrt(((targets - mean) * coefficients).mean(axis=0).clip(1e-300))
             slopes = Ridge.fit(inputs[:, : len(is_operating)], targets / scale).slopes * scale / amplitude
             size = np.average(slopes**2, axis=1, weights=weights)
             drift[:, : len(is_operating)] = DRIFT**2 * size * ~is_operating, is_operating
-        return cls(inputs, parameters, mean, coefficients, np.sqrt((left_out**2).mean(axis=0)), drift)
+        return cls(inputs, parameters, mean, coefficients, error, variance.mean(keepdims=True), drift)
 
     def __call__(self, inputs: np.ndarray, block: int = 1) -> np.ndarray:
         """(case, output). With `block`, the inputs are each build's part plus each of that many points' parts."""

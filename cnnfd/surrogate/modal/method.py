@@ -133,16 +133,29 @@ class Modal:
     def predict(self, points: Points, detail: Detail) -> Estimate:
         guess = self.guess(points.features, points.block, detail)
         integrals = encoding.decode(guess.codes, points.rpm, self.problem.machine.fluid)
-        # The error in total loss drives that of every other integral. One kernel's variance serves all the rows.
+        # The error in total loss drives that of every other integral.
         _, slope = self.causes.loss(self.causes.scaled_loss(guess.codes[:, LOSS, 1:]))
-        spread = (
-            np.linalg.norm(slope * [process.error[0] for process in self.losses], axis=1)
-            * np.sqrt(self.doubt.variance(points.features))
-            + 1e-12
-        )
+        errors = slope * [process.error[0] for process in self.losses]
+        doubt = self.doubt.variance(points.features) / self.doubt.usual_variance
+        spread = np.sqrt((errors**2 * (doubt[:, None] + self._row_doubts(points))).sum(axis=1)) + 1e-12
         if guess.shapes is None:
             return Estimate(integrals, spread)
         return Estimate(integrals, spread, encoding.from_shapes(guess.shapes, integrals, points), guess.field_spread)
+
+    def _row_doubts(self, points: Points) -> np.ndarray:
+        """(case, row): the variance of each row's own process over its usual one, which knows of extreme loading.
+
+        It is taken at the usual operating point, so that a fleet pays for it once a build.
+        """
+        builds = np.where(self.problem.is_operating, np.median(self.doubt.inputs, axis=0), points.features)
+        blocks = builds.reshape(-1, points.block, builds.shape[1])
+        block = points.block if (blocks == blocks[:, :1]).all() else 1
+        builds, loading = builds[::block], self.causes.loading(builds[::block])
+        doubts = [
+            process.variance(np.hstack([builds, loading[:, row]])) / process.usual_variance
+            for row, process in enumerate(self.losses)
+        ]
+        return np.stack(doubts, axis=1).repeat(block, axis=0)
 
     def guess(self, features: np.ndarray, block: int, detail: Detail) -> Guess:
         loading = self.causes.loading(features)
