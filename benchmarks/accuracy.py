@@ -1,4 +1,4 @@
-"""Errors on the example's RANS cases. Usage: python benchmarks/accuracy.py SCRATCH [modal] [unet] [paper]
+"""Errors on the example's RANS cases. Usage: python benchmarks/accuracy.py SCRATCH [modal] [unet]
 
 Every fifth case is marked test, and was used neither for fitting nor for choosing a design.
 """
@@ -15,7 +15,7 @@ from cnnfd.commands.demo import EXAMPLE
 from cnnfd.data.dataset import write_dataset
 
 ARCHIVE = EXAMPLE / "archive.h5"
-RUNS = {"modal": {}, "unet": {"method": "unet"}, "paper": {"method": "unet", "recipe": "paper", "epochs": 22}}
+RUNS = {"modal": {}, "unet": {"method": "unet"}}
 SCORED = (("overall", "mass_flow"), ("overall", "polytropic_efficiency"), ("field", "Vx"))
 
 

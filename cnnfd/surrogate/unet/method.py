@@ -31,7 +31,8 @@ from cnnfd.surrogate.unet.team import chosen_device
 from cnnfd.surrogate.unet.training import Lesson, Run, Trainer, load_weights, weights_of
 from cnnfd.surrogate.unet.warm_start import carry_over, refit_linear_paths
 
-CELLS_AT_ONCE = {"cpu": 100_000, "cuda": 3_000_000}  # of cases' planes in one forward pass at prediction
+# On a CPU, torch convolves a batch of one small case at half the speed.
+CELLS_AT_ONCE = {"cpu": 300_000, "cuda": 3_000_000}  # of cases' planes in one forward pass at prediction
 
 
 @dataclass(frozen=True)
