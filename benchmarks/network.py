@@ -81,10 +81,10 @@ def time_training(data: Path, folder: Path, epochs: int | None) -> bool:
     start = time.perf_counter()
     model = cnnfd.train(data, output=folder, method="unet", epochs=epochs)
     print(f"Training, from dataset to calibrated model: {time.perf_counter() - start:.0f} s")
-    network, full = model.method.restored.network, model.overall(model.seen[:FEW])[0]
+    network, full = model.method.restored.network, model.bare(model.seen[:FEW])
     network.mixed = True
     with mock.patch.object(network, "eval", network.train):  # only training is in mixed precision
-        mixed = model.overall(model.seen[:FEW])[0]
+        mixed = model.bare(model.seen[:FEW])
     change = 100 * np.abs(mixed["polytropic_efficiency"] - full["polytropic_efficiency"]).max()
     print(f"Mixed precision moves efficiency by at most {change:.2g} point")
     return change < EFFICIENCY_TOLERANCE

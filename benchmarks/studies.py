@@ -4,6 +4,7 @@ Each run's answers are kept in SCRATCH, and a run that is there already is not r
 """
 
 import argparse
+import os
 import shutil
 import time
 from functools import partial
@@ -81,6 +82,7 @@ def scores(answer: peers.Answer, test: cnnfd.Dataset) -> dict[str, float]:
 def one_core() -> None:
     torch.set_num_threads(1)
     threadpool_limits(1)
+    os.environ["LOKY_MAX_CPU_COUNT"] = "1"
 
 
 def main() -> None:

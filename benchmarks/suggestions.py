@@ -11,6 +11,7 @@ import peers
 from studies import NAMES, one_core, scores, split
 
 import cnnfd
+from cnnfd.pool import Pool
 from cnnfd.surrogate.modal.method import Modal
 
 START, ADDED, SEEDS = 20, (10, 30), 6
@@ -21,7 +22,7 @@ def errors(model: cnnfd.Model, known: cnnfd.Dataset, test: cnnfd.Dataset) -> lis
     """Of modal fitted to the known cases. Intervals are not needed, which saves the cross-validation."""
     frame = model.frame
     values = frame.ask(
-        Modal.fit(frame.problem, frame.examples(known)), frame.inputs.measure(test).values, "fields"
+        Modal.fit(frame.problem, frame.examples(known), None, Pool(1)), frame.inputs.measure(test).values, "fields"
     ).values
     fields = np.stack([value for (level, _), value in values.items() if level == "field"], axis=1)
     line = scores(peers.Answer({name: values["overall", name] for name in peers.SCALARS}, fields, True), test)

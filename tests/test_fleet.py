@@ -219,6 +219,7 @@ def test_a_peaked_or_vertical_speed_line_is_reported(monkeypatch):
         return results, dict.fromkeys(OVERALL, np.full(position.shape, 1e-3))
 
     monkeypatch.setattr(cnnfd.Model, "overall", overall)
+    monkeypatch.setattr(cnnfd.Model, "bare", lambda self, values: overall(self, values)[0])
     solved = solve(model, roster)
     assert list(solved.status[0]) == [Status.TWO_ROOTS, Status.OK, Status.VERTICAL_SPEED_LINE, Status.OK]
     assert solved.position[0, [1, 3]] == pytest.approx([0.05 - 0.025**0.5, 0.005**0.5])

@@ -20,7 +20,8 @@ def drifting(inputs):
     return point**2 + (builds * [0.1, 0.05] * (1 + point * [0.2, -0.2])).sum(axis=1, keepdims=True)
 
 
-def half_widths(process, targets, asked):
+def half_widths(process, asked):
+    targets = process(process.inputs) + process.noise * process.coefficients
     amplitude = ((targets - process.mean) * process.coefficients).mean()
     return 1.645 * np.sqrt(amplitude * process.variance(asked))
 
@@ -33,7 +34,7 @@ def test_builds_at_one_point_and_one_map_leave_other_maps_in_doubt():
     def fitted(inputs, **options):
         targets = drifting(inputs) + random.normal(0, 1e-3, (80, 1))
         process = GaussianProcess.fit(inputs, targets, np.zeros(3), **options)
-        widths = half_widths(process, targets, asked)
+        widths = half_widths(process, asked)
         return (np.abs(process(asked) - drifting(asked))[:, 0] < widths).mean(), widths.mean()
 
     (covered, width), (overconfident, _) = fitted(crossed, is_operating=IS_OPERATING), fitted(crossed)
@@ -45,10 +46,23 @@ def test_the_doubt_of_a_difference_follows_from_the_covariance():
     inputs, (first, second) = np.split(np.random.default_rng(0).normal(size=(22, 3)), [20])
     process = GaussianProcess.fit(inputs, drifting(inputs), np.zeros(3), is_operating=IS_OPERATING)
     pair = np.stack([first, second])
-    expected = [1, -1] @ process.covariance(pair, pair) @ [1, -1] + 2 * process.noise
+    expected = [1, -1] @ process.covariance(pair) @ [1, -1] + 2 * process.noise
     assert process.drift[0].any() and process.variance(first[None], second[None])[0] == pytest.approx(
         expected, rel=1e-4
     )
+
+
+def test_variances_from_a_few_witnesses_still_know_a_lone_case():
+    crowd, lone, asked = (
+        np.random.default_rng(0).normal(0, 0.1, (300, 3)),
+        [[2.0, 2, 2]],
+        np.array([[2, 2, 2], [-2, 2, -2]]),
+    )
+    inputs = np.vstack([crowd, lone])
+    few, every = (GaussianProcess.fit(inputs, drifting(inputs), np.zeros(3), witnesses=count) for count in (30, 301))
+    near, far = few.variance(asked)
+    assert near < far / 100 and (few.variance(crowd) >= every.variance(crowd)).all()
+    assert few(asked) == pytest.approx(every(asked))
 
 
 def test_features_beyond_the_relevance_enter_linearly():

@@ -9,6 +9,7 @@ import cnnfd
 from cnnfd.aero.annulus import Annulus
 from cnnfd.aero.averaging import plane_integrals
 from cnnfd.aero.performance import OVERALL, MeanLine
+from cnnfd.aero.similarity import STANDARD_INLET, scaled_fields
 from cnnfd.data import splits
 from cnnfd.data.cases import Cases
 from cnnfd.surrogate import encoding
@@ -139,12 +140,10 @@ def test_retraining_keeps_the_earlier_model(archive, tmp_path):
 
 
 def test_codes_and_shapes_lose_nothing(modal, archive):
-    examples, gas = modal.frame.examples(cnnfd.Dataset.open(archive / "data.h5")), modal.machine.fluid
-    codes = encoding.encode(examples.integrals, examples.points.rpm, gas)
-    assert encoding.decode(codes, examples.points.rpm, gas) == pytest.approx(examples.integrals, rel=1e-12)
-    shapes = encoding.to_shapes(examples.fields, examples.integrals, examples.points)
-    fields = encoding.from_shapes(shapes, examples.integrals, examples.points)
-    np.testing.assert_allclose(fields, examples.fields, rtol=1e-6, atol=1e-4)
+    examples, gas = modal.frame.examples(dataset := cnnfd.Dataset.open(archive / "data.h5")), modal.machine.fluid
+    assert encoding.decode(examples.codes, examples.points.rpm, gas) == pytest.approx(examples.integrals, rel=1e-12)
+    fields = encoding.from_shapes(examples.shapes, examples.integrals, examples.points)
+    np.testing.assert_allclose(scaled_fields(fields, dataset.inlet / STANDARD_INLET), dataset.fields(), 1e-6, 1e-4)
 
 
 @pytest.mark.parametrize("count", [10, 100])

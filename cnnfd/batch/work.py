@@ -1,15 +1,14 @@
 """plan -> work -> gather, on the local cores or on MPI ranks. A SLURM array takes shares of the same plan."""
 
-import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+from cnnfd.pool import Pool
+
 Result = TypeVar("Result")
 Task = Callable[[], object]
-
-WORTH_A_POOL = 3.0  # seconds of work; starting the processes takes about one
 
 
 @dataclass(frozen=True)
@@ -32,22 +31,7 @@ class Work(Generic[Result]):
 
     def run(self, tasks: list[Task]) -> Iterator[object]:
         """Yields once for each task that ends."""
-        return _on_threads(tasks, self.workers, self.stop) if self.stop else _on_processes(tasks, self.workers)
-
-
-def _on_processes(tasks: list[Task], workers: int | None) -> Iterator[object]:
-    """Tasks run here until the rest look long enough to repay a pool."""
-    for done, task in enumerate(tasks, start=1):
-        start = time.perf_counter()
-        result = task()
-        estimate = (time.perf_counter() - start) * (len(tasks) - done)
-        yield result
-        if workers != 1 and estimate > WORTH_A_POOL and len(tasks) - done > 1:
-            from joblib import Parallel, cpu_count, delayed
-
-            pool = Parallel(min(workers or cpu_count(), len(tasks) - done), return_as="generator_unordered")
-            yield from pool(delayed(task)() for task in tasks[done:])
-            return
+        return _on_threads(tasks, self.workers, self.stop) if self.stop else Pool(self.workers).run(tasks)
 
 
 def _on_threads(tasks: list[Task], workers: int | None, stop: Callable[[], None]) -> Iterator[object]:

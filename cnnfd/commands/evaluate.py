@@ -4,6 +4,7 @@ from dataclasses import KW_ONLY, asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pydantic import PositiveInt
 from pydantic.dataclasses import dataclass
 
 from cnnfd.commands.job import SETTINGS, Job
@@ -31,6 +32,8 @@ class Evaluate:
     _: KW_ONLY
     output: Path
     """The folder for metrics.csv, errors.csv and report.html."""
+    workers: PositiveInt | None = None
+    """Processes to cross-validate with. Default: one a core."""
     overwrite: bool = False
     """Replace files that this job did not write."""
 
@@ -55,7 +58,7 @@ def run(settings: Evaluate) -> Evaluation:
 
     model, dataset, folder = check(settings)
     with terminal.progress("Evaluating") as advance:
-        evaluation = Evaluation.of(model, dataset, advance)
+        evaluation = Evaluation.of(model, dataset, advance, settings.workers)
     record = provenance(asdict(settings), [settings.model / MODEL_FILE, settings.data])
     record |= {"seed": model.record["seed"], "basis": evaluation.basis, "kind": model.kind, "cases": len(model.seen)}
     record["scored"] = digest(sorted(evaluation.prediction.cases.labels))

@@ -111,13 +111,12 @@ def plan(settings: Fleet) -> Work[Results]:
 def _part(
     folder: Path, identity: str, roster: Roster, bounds: Bounds | None, changes: bool, parts: Parts, number: int
 ) -> None:
-    from threadpoolctl import threadpool_limits
-
+    from cnnfd.pool import one_thread
     from cnnfd.studies import fleet, pass_off
     from cnnfd.surrogate.model import model_of
 
     model = model_of(folder, identity)
-    with threadpool_limits(1, "blas"):  # processes share the cores better, and the last digit stays the same
+    with one_thread():
         result = fleet.answer(model, roster, changes)
         if bounds:
             draws = pass_off.error_draws(model, roster, bounds)

@@ -40,6 +40,8 @@ class Fitting:
     """Take each solution's exit corrected flow as an input: its position on the speed line."""
     ignore: tuple[str, ...] = ()
     """Columns not to learn from, such as a back pressure that exit flow replaces."""
+    workers: PositiveInt | None = None
+    """Processes to fit modal with. Default: one a core."""
     overwrite: bool = False
     """Replace files that this job did not write."""
 
@@ -103,14 +105,14 @@ def fit(settings: Fitting, checked: Checked, inputs: list[Path]) -> Model:
         folder.claim(record, keep=folder.names)  # the earlier model stays in use until the new one is whole
     with terminal.progress("Training") as advance:
         if plan.options.method == "modal":
-            _store(plan.fit_modal(advance), dataset, output, record)
+            _store(plan.fit_modal(advance, settings.workers), dataset, output, record)
         else:
             from cnnfd.surrogate.unet.team import joined
 
             if ranks.size > 1:
                 export_for_torch(ranks)
             with joined(settings.device, ranks.rank, ranks.size, ranks.local_rank) as team:
-                if fitted := plan.fit_network(team, advance, output):
+                if fitted := plan.fit_network(team, advance, output, settings.workers):
                     _store(fitted, dataset, output, record)
                 team.wait()
     return Model.load(output)

@@ -33,7 +33,7 @@ class Evaluation:
     basis: str  # why the scored cases are unseen
 
     @classmethod
-    def of(cls, model: Model, dataset: Dataset, progress: Progress) -> "Evaluation":
+    def of(cls, model: Model, dataset: Dataset, progress: Progress, workers: int | None = None) -> "Evaluation":
         seen = model.has_seen(dataset)
         if not seen.all():
             unseen = dataset.take(np.flatnonzero(~seen))
@@ -44,7 +44,7 @@ class Evaluation:
             and model.frame.inputs.among(model.seen, model.frame.inputs.measure(dataset).values).all()
         ):
             basis = "cross-validated, each predicted by a model fitted without it"
-            return cls(model, dataset, *cross_validate(model, dataset, progress), basis)
+            return cls(model, dataset, *cross_validate(model, dataset, progress, workers), basis)
         raise InputError(
             f"{dataset.path}: the model has seen all of its cases, so there is nothing to score. "
             "Evaluate on other cases, or mark some as test in the 'split' column and train again"
@@ -104,7 +104,7 @@ class Evaluation:
         if self.basis != UNSEEN or len(rows) < 3:
             return []
         references, truth = known[partner[rows]], self.dataset.take(partner[rows]).mean_line().overall()
-        predicted, share = model.overall(references)[0], model.difference_share(asked[None, rows], references)[0]
+        predicted, share = model.bare(references), model.difference_share(asked[None, rows], references)[0]
         lines = []
         for name in HEADLINE:
             key: Key = ("overall", name)

@@ -130,7 +130,7 @@ def limit_margin(model: Model, roster: Roster, result: Answer) -> np.ndarray:
     _, first, which = np.unique(others, axis=0, return_index=True, return_inverse=True)
     cases = result.inputs[:, first]
     cases[..., line.along] = line.at(inputs.corrected_speed(cases))[1]
-    limit, own = model.overall(cases)[0], result.values
+    limit, own = model.bare(cases), result.values
     steepness = limit["pressure_ratio"] / limit["corrected_mass_flow"]
     return np.asarray(steepness[:, which.ravel()] * own["corrected_mass_flow"] / own["pressure_ratio"] - 1)
 

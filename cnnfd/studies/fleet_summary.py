@@ -70,7 +70,7 @@ class FleetSummary:
         speeds, first = np.unique(self.points["speed"].to_numpy().round(), return_index=True)
         cases = roster.reference + roster.points[first]
         cases[:, line.along] = line.at(speeds)[1]
-        return self.model.overall(cases)[0]
+        return self.model.bare(cases)
 
     @cached_property
     def focus(self) -> int:

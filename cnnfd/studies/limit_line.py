@@ -51,7 +51,7 @@ class LimitLine:
             (speeds, ends), slack = _outline(speed, position), SCATTERED
         probes = np.tile(inputs.baseline, (2, 1))
         probes[:, index] = position.min(), position.max()
-        first, last = model.overall(probes)[0][EXIT_FLOW]
+        first, last = model.bare(probes)[EXIT_FLOW]
         return cls(index, speeds, ends if last < first else ends[::-1], np.ptp(position), slack * np.ptp(position))
 
     def at(self, speed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -25,11 +25,11 @@ def sensitivity(
     groups, rows, names = list(singly.values()), list(by_rows.values()), [*singly, *by_rows]
     if held:
         step = STEP * np.diag(inputs.high - inputs.low)[held[1]]
-        ends = model.overall(np.stack([base, base - step, base + step]))[0]
+        ends = model.bare(np.stack([base, base - step, base + step]))
         along = {name: (values[2] - values[1]) / (ends[held[0]][2] - ends[held[0]][1]) for name, values in ends.items()}
 
     def evaluate(values: np.ndarray) -> np.ndarray:
-        results = model.overall(values)[0]
+        results = model.bare(values)
         if held:
             drift = results[held[0]] - ends[held[0]][0]
             results = {name: result - along[name] * drift for name, result in results.items()} | {held[0]: 0 * drift}

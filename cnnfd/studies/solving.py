@@ -84,5 +84,5 @@ def solve(model: Model, roster: Roster) -> Solved:
             a, miss_a, b = b, miss_b, np.where(np.isfinite(guess), guess, b).clip(low, high)
             if step < REFINEMENTS:
                 values[..., line.along] = b
-                miss_b = of_target(model.overall(values)[0], b.shape) - roster.target_values
+                miss_b = of_target(model.bare(values), b.shape) - roster.target_values
     return Solved(b, status, slopes)

@@ -5,19 +5,22 @@ It ranks cases by likely error, says how alike two cases' errors are, and shows 
 
 import numpy as np
 
-from cnnfd.surrogate.encoding import LOSS, encode
-from cnnfd.surrogate.gaussian_process import GaussianProcess
-from cnnfd.surrogate.method import Examples, Problem
+from cnnfd.surrogate.encoding import LOSS
+from cnnfd.surrogate.gaussian_process import MOST_CASES, GaussianProcess
+from cnnfd.surrogate.method import Problem
 
-MOST_CASES = 2000
+WITNESSES = 1024
 OPERATING, BUILD = 0.5, -0.5  # prior relevance
 
 
-def fit_doubt(problem: Problem, examples: Examples) -> GaussianProcess:
-    features, codes = examples.points.features, encode(examples.integrals, examples.points.rpm, problem.machine.fluid)
+def fit_doubt(problem: Problem, features: np.ndarray, codes: np.ndarray) -> GaussianProcess:
     loss = codes[:, LOSS].sum(axis=1)
     rows = np.sort(np.random.default_rng(0).permutation(len(features))[:MOST_CASES])
     relevance = np.where(problem.is_operating, OPERATING, BUILD)
     return GaussianProcess.fit(
-        features[rows], np.arcsinh(loss[rows, None] / 0.01), relevance, is_operating=problem.is_operating
+        features[rows],
+        np.arcsinh(loss[rows, None] / 0.01),
+        relevance,
+        is_operating=problem.is_operating,
+        witnesses=WITNESSES,
     )

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from cnnfd.surrogate.inputs import Inputs
-from cnnfd.surrogate.regression import Ridge, standard_scale
+from cnnfd.surrogate.regression import Ridge
 
 MARGIN = (0.05, 0.2)  # least and most that an input may pass its range by, as a share of the range
 RIDGE = 0.01  # a relation may be broken by about 3 % of a range without counting much
@@ -54,8 +54,7 @@ class Envelope:
         nearest = np.sort(cdist(points, points), axis=1)[:, 1] if len(points) > 1 else [0.0]
         gap = max(1.5 * np.quantile(nearest, 0.98), LEAST_GAP)
 
-        mean, scale = standard_scale(results)
-        slopes = Ridge.fit(features, (results - mean) / scale).slopes
+        slopes = Ridge.standardised(features, results).slopes
         trends = centred @ (pushes := np.hstack([slopes, -slopes]))
         reach = np.maximum(SLACK * trends.max(axis=0), LEAST_PUSH * trends.std(axis=0)) + 1e-9
         return cls(distinct, operating, precision, np.array([margin, distance, gap]), pushes / reach)

@@ -13,14 +13,16 @@ from cnnfd.data.cases import InputName
 from cnnfd.data.dataset import Dataset
 from cnnfd.errors import InputError, did_you_mean
 from cnnfd.files import digest
+from cnnfd.pool import Pool
 from cnnfd.surrogate.calibration import Calibration, Uncalibrated
 from cnnfd.surrogate.doubt import fit_doubt
-from cnnfd.surrogate.encoding import FLOW, LOSS, WORK, encode
+from cnnfd.surrogate.encoding import FLOW, LOSS, WORK
 from cnnfd.surrogate.envelope import Envelope
 from cnnfd.surrogate.frame import Frame
+from cnnfd.surrogate.gaussian_process import MOST_CASES
 from cnnfd.surrogate.inputs import Inputs
 from cnnfd.surrogate.method import Examples, Material, Method, Progress
-from cnnfd.surrogate.modal.method import MOST_CASES, Modal
+from cnnfd.surrogate.modal.method import Modal
 from cnnfd.surrogate.model import Model, restored
 from cnnfd.surrogate.prediction import Prediction
 from cnnfd.surrogate.quantities import Key, Quantities, joined, taken
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
 
 FEWEST_CASES = 10  # a 90 % interval cannot be checked on fewer
 FEWEST_HELD_OUT = 2
+ENOUGH_HELD_OUT = 400  # groups: they fix the intervals' coverage to within 1.5 points
 
 
 @dataclass(frozen=True)
@@ -139,10 +142,13 @@ class Plan:
     def is_validation(self) -> np.ndarray:
         return np.array([self.sides[label] == "validation" for label in self.seen.cases.labels])
 
-    def fit_modal(self, progress: Progress) -> "Fitted":
+    def fit_modal(self, progress: Progress, workers: int | None) -> "Fitted":
         folds, transfer = _folds(self.frame, self.seen, self.options.seed, self.inherited), self._restored_transfer
-        held_out = _held_out(self.frame, self.seen, self.examples, folds, transfer, progress)
-        return self._calibrated(Modal.fit(self.frame.problem, self.examples, transfer), folds, held_out)
+        group = _groups(self.seen)
+        folds = folds[: 1 + np.searchsorted(np.cumsum([len(set(group[fold])) for fold in folds]), ENOUGH_HELD_OUT)]
+        pool = Pool(workers, rounds=len(folds) + 1)
+        held_out = _held_out(self.frame, self.seen, self.examples, folds, transfer, progress, pool)
+        return self._calibrated(Modal.fit(self.frame.problem, self.examples, transfer, pool), folds, held_out, pool)
 
     @property
     def _restored_transfer(self) -> Transfer | None:
@@ -153,7 +159,9 @@ class Plan:
         parts = (~self.is_validation, self.is_validation, [self.baseline])
         return Material(self.frame.problem, *(self.examples[rows] for rows in parts))
 
-    def fit_network(self, team: "Team", progress: Progress, folder: Path | None) -> "Fitted | None":
+    def fit_network(
+        self, team: "Team", progress: Progress, folder: Path | None, workers: int | None
+    ) -> "Fitted | None":
         """Checkpoints go in `folder`. Only the first rank gets a result."""
         from cnnfd.surrogate.unet.method import UNet
         from cnnfd.surrogate.unet.training import Run
@@ -164,9 +172,9 @@ class Plan:
         if team.rank:
             return None
         values = self.frame.inputs.measure(self.seen).values
-        return self._calibrated(method, [rows], self.frame.ask(method, values[rows], "fields"))
+        return self._calibrated(method, [rows], self.frame.ask(method, values[rows], "fields"), Pool(workers))
 
-    def _calibrated(self, method: Method, folds: list[np.ndarray], held_out: Uncalibrated) -> "Fitted":
+    def _calibrated(self, method: Method, folds: list[np.ndarray], held_out: Uncalibrated, pool: Pool) -> "Fitted":
         frame, options, cases = self.frame, self.options, self.frame.inputs.measure(self.seen)
         rows, features = np.concatenate(folds), self.examples.points.features
         truth = frame.truth(self.seen.take(rows))
@@ -180,16 +188,16 @@ class Plan:
             "other_machines": [mark for plan in self.others for mark in _marks(plan.seen)],
         }
         if self.transfer:
-            scratch = _held_out(frame, self.seen, self.examples, folds, None, lambda *_: None)
+            scratch = _held_out(frame, self.seen, self.examples, folds, None, lambda *_: None, pool)
             facts |= {"mapping": self.transfer.lines, "error_over_scratch": _error_ratio(held_out, scratch, truth)}
-        codes = encode(self.examples.integrals, self.examples.points.rpm, frame.machine.fluid)
+        codes = self.examples.codes
         results = np.column_stack([codes[:, FLOW, 0], codes[:, [WORK, LOSS]].sum(axis=2), codes[:, LOSS, 1:]])
         model = Model(
             frame,
             method,
             calibration,
             Envelope.fit(features, frame.problem.is_operating, results),
-            method.doubt if isinstance(method, Modal) else fit_doubt(frame.problem, self.examples),
+            method.doubt if isinstance(method, Modal) else fit_doubt(frame.problem, features, codes),
             cases.values,
             self.inherited,
             {key: value[0] for key, value in baseline.items() if key[0] != "field"},
@@ -198,7 +206,9 @@ class Plan:
         return Fitted(model, model.prediction(cases.take(rows), held_out, calibration.margins(held_out)), truth)
 
 
-def cross_validate(model: Model, dataset: Dataset, progress: Progress) -> tuple[Prediction, Quantities]:
+def cross_validate(
+    model: Model, dataset: Dataset, progress: Progress, workers: int | None
+) -> tuple[Prediction, Quantities]:
     """Each case as predicted by a modal model that was fitted without its fold, and the CFD for it.
 
     Its interval is calibrated on the other folds, so the coverage is a measurement too.
@@ -206,9 +216,8 @@ def cross_validate(model: Model, dataset: Dataset, progress: Progress) -> tuple[
     frame = model.frame
     method, folds = restored(model.method), _folds(frame, dataset, model.record["seed"], model.inherited)
     assert isinstance(method, Modal)
-    held_out = _held_out(
-        frame, dataset, frame.examples(dataset), folds, method.prior[0] if method.prior else None, progress
-    )
+    transfer, pool = method.prior[0] if method.prior else None, Pool(workers, rounds=len(folds))
+    held_out = _held_out(frame, dataset, frame.examples(dataset), folds, transfer, progress, pool)
     ordered = dataset.take(np.concatenate(folds))
     truth, fold_of = frame.truth(ordered), np.repeat(np.arange(len(folds)), [len(fold) for fold in folds])
     margins = []
@@ -232,12 +241,13 @@ def _held_out(
     folds: list[np.ndarray],
     transfer: Transfer | None,
     progress: Progress,
+    pool: Pool,
 ) -> Uncalibrated:
     """Everything is refitted in each fold: kernels tuned on all the cases would flatter the errors."""
     values, answers = frame.inputs.measure(dataset).values, []
     for done, fold in enumerate(folds):
         progress(done, len(folds), "cross-validating")
-        method = Modal.fit(frame.problem, examples[np.setdiff1d(np.arange(len(dataset)), fold)], transfer)
+        method = Modal.fit(frame.problem, examples[np.setdiff1d(np.arange(len(dataset)), fold)], transfer, pool)
         answers.append(frame.ask(method, values[fold], "fields"))
     progress(len(folds), len(folds), "")
     return Uncalibrated.join(answers)

@@ -10,9 +10,11 @@ from cnnfd.aero.machine import Machine
 from cnnfd.aero.similarity import STANDARD_INLET, at_inlet, factor, scaled_fields
 from cnnfd.data.cases import InputName
 from cnnfd.data.dataset import Dataset
+from cnnfd.pool import one_thread
 from cnnfd.surrogate.calibration import Uncalibrated
+from cnnfd.surrogate.encoding import encode, to_shapes
 from cnnfd.surrogate.inputs import Inputs
-from cnnfd.surrogate.method import Detail, Estimate, Examples, Method, Points, Problem
+from cnnfd.surrogate.method import ONLY_OVERALL, Detail, Estimate, Examples, Method, Points, Problem
 from cnnfd.surrogate.quantities import Quantities, joined, per_case, quantities
 from cnnfd.surrogate.regression import Ridge
 
@@ -48,18 +50,23 @@ class Frame:
     def examples(self, dataset: Dataset) -> Examples:
         points = replace(self.points(self.inputs.measure(dataset).values), annulus=dataset.annulus)
         integrals = at_inlet(dataset.integrals, self.machine.fluid, STANDARD_INLET)
-        return Examples(points, integrals, scaled_fields(dataset.fields(), STANDARD_INLET / dataset.inlet))
+        shapes = dataset.fields()
+        for rows in self.chunks(len(dataset), "fields"):
+            fields = scaled_fields(shapes[rows], STANDARD_INLET / dataset.inlet[rows])
+            shapes[rows] = to_shapes(fields, integrals[rows], points[rows])
+        return Examples(points, integrals, encode(integrals, points.rpm, self.machine.fluid), shapes)
 
     def chunk_size(self, detail: Detail, block: int = 1) -> int:
         """How many cases, in whole blocks, can be worked on at once in bounded memory."""
         grid = self.machine.grid
-        cells = len(self.machine.planes) * {"overall": 1, "planes": 8, "fields": grid.span * grid.pitch}[detail]
+        cells = len(self.machine.planes) * {"planes": 8, "fields": grid.span * grid.pitch}.get(detail, 1)
         return max(CHUNK_CELLS // (6 * cells * block), 1) * block
 
     def chunks(self, count: int, detail: Detail, block: int = 1) -> list[slice]:
         size = self.chunk_size(detail, block)
         return [slice(start, start + size) for start in range(0, count, size)]
 
+    @one_thread()
     def ask(self, method: Method, values: np.ndarray, detail: Detail, block: int = 1) -> Uncalibrated:
         """The method's answer at the cases' own inlet conditions. `block` hints that they are builds x points."""
         block = 1 if detail == "fields" else block
@@ -79,7 +86,7 @@ class Frame:
             if estimate.fields is not None:
                 flow = match_integrals(scaled_fields(estimate.fields, ratio), points.annulus, integrals)
             return quantities(
-                self.machine, integrals, flow, points.annulus, self.inputs.rpm(values), detail == "overall"
+                self.machine, integrals, flow, points.annulus, self.inputs.rpm(values), detail in ONLY_OVERALL
             )
 
         estimate = method.predict(points, detail)

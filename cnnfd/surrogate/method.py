@@ -12,7 +12,9 @@ from cnnfd.aero.machine import Machine
 from cnnfd.data.cases import InputName
 
 Arrays = dict[str, np.ndarray]
-Detail = Literal["overall", "planes", "fields"]  # overall may leave swirl and velocity meaningless
+# Overall may leave swirl and velocity meaningless. Bare is overall without spreads, which are most of its cost.
+Detail = Literal["bare", "overall", "planes", "fields"]
+ONLY_OVERALL = ("bare", "overall")
 Progress = Callable[[int, int, str], None]  # steps done, steps in all, and a word on how it is going
 
 
@@ -44,17 +46,18 @@ class Points:
 
 @dataclass(frozen=True)
 class Examples:
-    """What to learn from."""
+    """What to learn from. `encoding` defines codes and shapes."""
 
     points: Points
     integrals: np.ndarray  # (case, integral, plane)
-    fields: np.ndarray  # (case, variable, plane, span, pitch)
+    codes: np.ndarray  # (case, part, plane)
+    shapes: np.ndarray  # (case, variable, plane, span, pitch)
 
     def __len__(self) -> int:
         return len(self.points)
 
     def __getitem__(self, rows: Any) -> "Examples":
-        return Examples(self.points[rows], self.integrals[rows], self.fields[rows])
+        return Examples(self.points[rows], self.integrals[rows], self.codes[rows], self.shapes[rows])
 
 
 class Material(NamedTuple):

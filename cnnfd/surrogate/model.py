@@ -127,9 +127,9 @@ class Model:
         table = read_table(Path(cases), "case") if isinstance(cases, str | Path) else table_of(cases, "case", source)
         return self.frame.inputs.match(cases_of(table, self.machine), table.place())
 
-    def answer(self, cases: Cases, detail: Detail, block: int = 1) -> Prediction:
+    def answer(self, cases: Cases, detail: Detail) -> Prediction:
         """For cases as `read` returns them."""
-        predicted = self.frame.ask(self.method, cases.values, detail, block)
+        predicted = self.frame.ask(self.method, cases.values, detail)
         return self.prediction(cases, predicted, self.calibration.margins(predicted))
 
     def prediction(self, cases: Cases, predicted: Uncalibrated, margins: Quantities) -> Prediction:
@@ -143,13 +143,16 @@ class Model:
 
     def overall(self, values: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         """Overall performance and its margins, for inputs (case, input) or, faster, (build, point, input)."""
+        predicted = self._asked(values, "overall")
+        return _by_name(predicted.values, values), _by_name(self.calibration.margins(predicted), values)
+
+    def bare(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        """As `overall`, but quicker for having no margins."""
+        return _by_name(self._asked(values, "bare").values, values)
+
+    def _asked(self, values: np.ndarray, detail: Detail) -> Uncalibrated:
         block = values.shape[1] if values.ndim == 3 else 1
-        predicted = self.frame.ask(self.method, values.reshape(-1, values.shape[-1]), "overall", block)
-        results, margins = (
-            {name: array.reshape(values.shape[:-1]) for (_, name), array in part.items()}
-            for part in (predicted.values, self.calibration.margins(predicted))
-        )
-        return results, margins
+        return self.frame.ask(self.method, values.reshape(-1, values.shape[-1]), detail, block)
 
     def usual_margin(self, quantity: str) -> float:
         return float(self._baseline_margins[quantity][0]) or 1e-12
@@ -170,7 +173,7 @@ class Model:
     def error_correlation(self, values: np.ndarray) -> np.ndarray:
         """(case, case)"""
         features = self.frame.inputs.scaled(values)
-        covariance = self.doubt.covariance(features, features) + self.doubt.noise * np.eye(len(features))
+        covariance = self.doubt.covariance(features) + self.doubt.noise * np.eye(len(features))
         return np.asarray(covariance / np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal())))
 
     def room(self, values: np.ndarray) -> np.ndarray:
@@ -255,6 +258,10 @@ class Model:
             from_arrays(part(arrays, "baseline")),
             record,
         )
+
+
+def _by_name(overall: Quantities, inputs: np.ndarray) -> dict[str, np.ndarray]:
+    return {name: array.reshape(inputs.shape[:-1]) for (_, name), array in overall.items()}
 
 
 @lru_cache(maxsize=1)

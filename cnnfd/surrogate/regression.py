@@ -35,6 +35,12 @@ class Ridge:
         slopes = (solver.astype(flat.dtype) @ flat).reshape(-1, *mean.shape)
         return cls(mean - np.tensordot(centre, slopes, axes=1), slopes)
 
+    @classmethod
+    def standardised(cls, features: np.ndarray, targets: np.ndarray) -> "Ridge":
+        """Of the targets in units of their standard deviations about their means."""
+        mean, scale = standard_scale(targets)
+        return cls.fit(features, (targets - mean) / scale)
+
     def __call__(self, features: np.ndarray) -> np.ndarray:
         return np.asarray(self.intercept + np.tensordot(features, self.slopes, axes=1))
 

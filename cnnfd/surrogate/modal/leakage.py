@@ -14,13 +14,13 @@ from cnnfd.surrogate.regression import Ridge
 
 CLEARANCE = re.compile("clear|gap", re.IGNORECASE)
 ROTOR, STATOR = 6.0, 2.0  # a clearance's share of its row's loss grows with this power of the turning
-TURNING_RANGE = (0.0, 1.15)  # over the mean turning; beyond it a row has stalled
+TURNING_RANGE = (0.0, 1.15)  # over the median turning; beyond it a row has stalled
 
 
 @dataclass(frozen=True)
 class Leakage:
     slopes: np.ndarray  # (feature, row): of the row's scaled loss with its own clearances
-    turning_intercept: np.ndarray  # (row,), over the mean turning
+    turning_intercept: np.ndarray  # (row,), over the median turning
     turning_slopes: np.ndarray
     power: np.ndarray  # (row,)
 

@@ -12,23 +12,34 @@ Steps 3 and 4 learn from the true losses, and are given the predicted ones.
 """
 
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
+from cnnfd.pool import Pool, one_thread
 from cnnfd.surrogate import encoding
 from cnnfd.surrogate.doubt import fit_doubt
 from cnnfd.surrogate.encoding import FLOW, LOSS, SWIRL, TURNING, VELOCITY, WORK
-from cnnfd.surrogate.gaussian_process import GaussianProcess
-from cnnfd.surrogate.method import Arrays, Detail, Estimate, Examples, Points, Problem, nested, part, stored_fields
+from cnnfd.surrogate.gaussian_process import GaussianProcess, summed
+from cnnfd.surrogate.method import (
+    ONLY_OVERALL,
+    Arrays,
+    Detail,
+    Estimate,
+    Examples,
+    Points,
+    Problem,
+    nested,
+    part,
+    stored_fields,
+)
 from cnnfd.surrogate.modal.leakage import Leakage
 from cnnfd.surrogate.modal.modes import Modes
 from cnnfd.surrogate.modal.prior import Blend, Blends, Guess, separated
 from cnnfd.surrogate.regression import Ridge, standard_scale
 from cnnfd.surrogate.transfer import Transfer
 
-MOST_CASES = 5000  # a kernel's memory grows with the square of this, and its time with the cube
 OWN, UPSTREAM, REMOTE = 0.5, -0.5, -2.0  # prior relevance to a row of its own inputs, its neighbour's, others'
 INFLOW_MODES = 6
 MODE_SAY = 20  # a plane's modes weigh as much as this many independent outputs against the prior
@@ -48,8 +59,7 @@ class Causes:
 
     @classmethod
     def fit(cls, features: np.ndarray, loading: np.ndarray, loss: np.ndarray) -> "Causes":
-        centre, scale = standard_scale(loading)
-        linear = Ridge.fit(features, (loading - centre) / scale)
+        linear = Ridge.standardised(features, loading)
         knee = 0.1 * np.median(np.abs(loss), axis=0) + 1e-9
         plain = loss.mean(axis=0), np.full_like(knee, loss.std(axis=0).mean() + 1e-12)
         return cls(linear.intercept, linear.slopes, knee, *standard_scale(np.arcsinh(loss / knee)), *plain)
@@ -57,16 +67,19 @@ class Causes:
     def loading(self, features: np.ndarray) -> np.ndarray:
         return Ridge(self.loading_intercept, self.loading_slopes)(features)
 
-    def with_losses(self, features: np.ndarray, codes: np.ndarray) -> np.ndarray:
-        return np.hstack([features, (codes[:, LOSS, 1:] - self.plain_mean) / self.plain_scale])
+    def plain_loss(self, codes: np.ndarray) -> np.ndarray:
+        return np.asarray((codes[:, LOSS, 1:] - self.plain_mean) / self.plain_scale)
 
     def scaled_loss(self, loss: np.ndarray) -> np.ndarray:
         return np.asarray((np.arcsinh(loss / self.loss_knee) - self.loss_mean) / self.loss_scale)
 
-    def loss(self, scaled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Undoes `scaled_loss`, and gives the derivative too."""
-        argument = np.clip(scaled * self.loss_scale + self.loss_mean, -10, 10)
-        return self.loss_knee * np.sinh(argument), self.loss_knee * np.cosh(argument) * self.loss_scale
+    def loss(self, scaled: np.ndarray) -> np.ndarray:
+        """Undoes `scaled_loss`."""
+        return np.asarray(self.loss_knee * np.sinh(np.clip(scaled * self.loss_scale + self.loss_mean, -10, 10)))
+
+    def loss_slope(self, loss: np.ndarray) -> np.ndarray:
+        """Against the scaled loss."""
+        return np.asarray(np.sqrt(loss**2 + self.loss_knee**2) * self.loss_scale)
 
 
 @dataclass(frozen=True)
@@ -82,11 +95,10 @@ class Modal:
     prior: tuple[Transfer, Blends] | None
 
     @classmethod
-    def fit(cls, problem: Problem, examples: Examples, transfer: Transfer | None = None) -> "Modal":
-        features = examples.points.features
-        codes = encoding.encode(examples.integrals, examples.points.rpm, problem.machine.fluid)
-        shapes = encoding.to_shapes(examples.fields, examples.integrals, examples.points)
-        measured = _loading(problem, examples, shapes)
+    @one_thread()
+    def fit(cls, problem: Problem, examples: Examples, transfer: Transfer | None, pool: Pool) -> "Modal":
+        features, codes, shapes = examples.points.features, examples.codes, examples.shapes
+        measured = _loading(problem, examples)
         causes = Causes.fit(features, measured, codes[:, LOSS, 1:])
         loading, loss = causes.loading(features), causes.scaled_loss(codes[:, LOSS, 1:])
         unexplained, prior = loss, None
@@ -108,34 +120,32 @@ class Modal:
         leakage = Leakage.fit(problem, features, measured[..., TURNING], unexplained)
         rest = unexplained - leakage(features)
 
-        def fit_row(row: int, inputs: np.ndarray, targets: np.ndarray, *more: np.ndarray) -> GaussianProcess:
-            return GaussianProcess.fit(inputs, targets, _relevance(problem, row, inputs.shape[1]), *more)
+        def of_row(row: int, inputs: np.ndarray, targets: np.ndarray, *more: Any) -> partial[GaussianProcess]:
+            return partial(GaussianProcess.fit, inputs, targets, _relevance(problem, row, inputs.shape[1]), *more)
 
-        # Threads only slow down matrices as small as those that the kernels are tuned on.
-        with threadpool_limits(1):
-            losses = [
-                fit_row(row, np.hstack([features, loading[:, row]]), rest[:, [row]]) for row in range(loss.shape[1])
-            ]
-            given = causes.with_losses(features, codes)
-            closures = [
-                GaussianProcess.fit(given, codes[:, group], np.zeros(features.shape[1]))
-                for group in _closure_groups(problem)
-            ]
-            planes = []
-            for plane, targets in enumerate(coefficients):
-                size = targets.std(axis=0)
-                inputs = _plane_inputs(plane, features, loading, loss)
-                say = MODE_SAY * size / (size.sum() or 1)
-                planes.append(fit_row(max(plane - 1, 0), inputs, targets, say, problem.is_operating))
-            doubt = fit_doubt(problem, examples)
-        return cls(problem, causes, leakage, losses, closures, planes, list(modes), doubt, prior)
+        given = np.hstack([features, causes.plain_loss(codes)])
+        losses = [of_row(row, np.hstack([features, loading[:, row]]), rest[:, [row]]) for row in range(loss.shape[1])]
+        closures = [
+            partial(GaussianProcess.fit, given, codes[:, group], np.zeros(features.shape[1]))
+            for group in _closure_groups(problem)
+        ]
+        planes = []
+        for plane, targets in enumerate(coefficients):
+            size, inputs = targets.std(axis=0), _plane_inputs(plane, features, loading, loss)
+            say = MODE_SAY * size / (size.sum() or 1)
+            planes.append(of_row(max(plane - 1, 0), inputs, targets, say, problem.is_operating))
+        tasks = [*losses, *closures, *planes, partial(fit_doubt, problem, features, examples.codes)]
+        fitted = iter(list(pool.run(tasks)))
+        by_row, by_group, by_plane = ([next(fitted) for _ in kind] for kind in (losses, closures, planes))
+        return cls(problem, causes, leakage, by_row, by_group, by_plane, list(modes), next(fitted), prior)
 
     def predict(self, points: Points, detail: Detail) -> Estimate:
         guess = self.guess(points.features, points.block, detail)
         integrals = encoding.decode(guess.codes, points.rpm, self.problem.machine.fluid)
+        if detail == "bare":
+            return Estimate(integrals, np.ones(len(points)))
         # The error in total loss drives that of every other integral.
-        _, slope = self.causes.loss(self.causes.scaled_loss(guess.codes[:, LOSS, 1:]))
-        errors = slope * [process.error[0] for process in self.losses]
+        errors = self.causes.loss_slope(guess.codes[:, LOSS, 1:]) * [process.error[0] for process in self.losses]
         doubt = self.doubt.variance(points.features) / self.doubt.usual_variance
         spread = np.sqrt((errors**2 * (doubt[:, None] + self._row_doubts(points))).sum(axis=1)) + 1e-12
         if guess.shapes is None:
@@ -147,33 +157,42 @@ class Modal:
 
         It is taken at the usual operating point, so that a fleet pays for it once a build.
         """
-        builds = np.where(self.problem.is_operating, np.median(self.doubt.inputs, axis=0), points.features)
-        blocks = builds.reshape(-1, points.block, builds.shape[1])
-        block = points.block if (blocks == blocks[:, :1]).all() else 1
-        builds, loading = builds[::block], self.causes.loading(builds[::block])
+        is_operating = self.problem.is_operating
+        rows, place = _distinct(points.features, points.block, ~is_operating)
+        builds = np.where(is_operating, self._usual_point, points.features[rows])
+        loading = self.causes.loading(builds)
         doubts = [
             process.variance(np.hstack([builds, loading[:, row]])) / process.usual_variance
             for row, process in enumerate(self.losses)
         ]
-        return np.stack(doubts, axis=1).repeat(block, axis=0)
+        return np.asarray(np.stack(doubts, axis=1)[place])
+
+    @cached_property
+    def _usual_point(self) -> np.ndarray:
+        return np.asarray(np.median(self.doubt.inputs, axis=0))
 
     def guess(self, features: np.ndarray, block: int, detail: Detail) -> Guess:
-        loading = self.causes.loading(features)
-        loss = self.leakage(features) + np.hstack(
-            [process(np.hstack([features, loading[:, row]]), block) for row, process in enumerate(self.losses)]
-        )
-        codes, inherited = np.zeros((2, len(features), 5, len(self.modes)))
+        builds, offsets = features[::block], features[:block] - features[0]
+        loading, moved = self.causes.loading(builds), np.tensordot(offsets, self.causes.loading_slopes, axes=1)
+        by_row = [
+            process(np.hstack([builds, loading[:, row]]), np.hstack([offsets, moved[:, row]]))
+            for row, process in enumerate(self.losses)
+        ]
+        loss, codes = self.leakage(features) + np.hstack(by_row), np.zeros((len(features), 5, len(self.modes)))
         if self.prior:
             transfer, blends = self.prior
             earlier = _guess(self.problem, transfer, features, block, detail == "fields")
             inherited = blends.codes(earlier.codes)
             loss += blends.loss(self.causes.scaled_loss(earlier.codes[..., LOSS, 1:]))
-        codes[:, LOSS, 1:] = self.causes.loss(loss)[0] - inherited[:, LOSS, 1:]
-        given = self.causes.with_losses(features, codes)
+            codes[:, LOSS, 1:] -= inherited[:, LOSS, 1:]
+        codes[:, LOSS, 1:] += self.causes.loss(loss)
+        plain = self.causes.plain_loss(codes)
+        lossless = [np.pad(part, [(0, 0), (0, plain.shape[1])]) for part in (builds, offsets)]
         for group, process in zip(_closure_groups(self.problem), self.closures, strict=True):
-            if detail != "overall" or not group[SWIRL].any():
-                codes[:, group] = process(given, block)
-        codes += inherited
+            if detail not in ONLY_OVERALL or not group[SWIRL].any():
+                codes[:, group] = process(*lossless) + plain @ process.slopes[features.shape[1] :]
+        if self.prior:
+            codes += inherited
         if detail != "fields":
             return Guess(codes)
         shapes, field_spread = [], []
@@ -225,8 +244,8 @@ class Modal:
 def _guess(problem: Problem, transfer: Transfer, features: np.ndarray, block: int, fields: bool) -> Guess:
     """The earlier model's answers, (2, case, ...): for the central build at each case's point, and for the case."""
     assert isinstance(transfer.method, Modal)
-    # With many builds at a few points, the central build is asked at each point only once.
-    points, place = np.unique(features * problem.is_operating, axis=0, return_inverse=True)
+    rows, place = _distinct(features, block, problem.is_operating)
+    points = features[rows] * problem.is_operating
     central, own = (
         transfer.method.guess(transfer.features(asked), size, "fields" if fields else "planes")
         for asked, size in ((points, 1), (features, block))
@@ -239,11 +258,20 @@ def _guess(problem: Problem, transfer: Transfer, features: np.ndarray, block: in
     return Guess(codes, transfer.regridded(np.stack([central.shapes[place], own.shapes]), problem.machine.grid))
 
 
-def _loading(problem: Problem, examples: Examples, shapes: np.ndarray) -> np.ndarray:
+def _distinct(features: np.ndarray, block: int, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Cases that stand for all in these columns, and each case's place among those."""
+    (builds, build), (points, point) = (
+        np.unique(part[:, columns], axis=0, return_index=True, return_inverse=True)[1:]
+        for part in (features[::block], features[:block])
+    )
+    return summed(builds * block, points), summed(build * len(points), point)
+
+
+def _loading(problem: Problem, examples: Examples) -> np.ndarray:
     """(case, row, measure). The first row's inflow is a boundary condition, whose modes would be noise."""
-    inflow = np.zeros((len(shapes), shapes.shape[2] - 1, INFLOW_MODES))
+    inflow = np.zeros((len(examples), len(problem.machine.rows), INFLOW_MODES))
     for row in range(1, inflow.shape[1]):
-        coefficients = Modes.fit(shapes[:, :, row].mean(axis=-1, keepdims=True), INFLOW_MODES)[1]
+        coefficients = Modes.fit(examples.shapes[:, :, row].mean(axis=-1, keepdims=True), INFLOW_MODES)[1]
         inflow[:, row, : coefficients.shape[1]] = coefficients
     return np.concatenate([encoding.loading(problem, examples), inflow], axis=2)
 

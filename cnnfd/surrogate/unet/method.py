@@ -62,17 +62,17 @@ class UNet:
 
     @classmethod
     def untrained(cls, problem: Problem, training: Examples, baseline: Examples, recipe: Recipe, seed: int) -> Self:
-        scaling = (Deviations if recipe.guided else MinMax).fit(problem, training, baseline)
+        scaling = (Deviations if recipe.guided else MinMax).fit(training, baseline)
         network = _network(problem, recipe, seed)
         if isinstance(network, GuidedNetwork):
             _start_at_linear_fit(network, problem, training, scaling)
-            shape = encoding.to_shapes(baseline.fields, baseline.integrals, baseline.points)[0]
+            shape = baseline.shapes[0]
             pattern = shape - shape.mean(axis=(2, 3), keepdims=True)
             start = pattern / (pattern.std(axis=(1, 2, 3), keepdims=True) + 1e-5)
         else:
-            start = scaling.scaled(problem, baseline)[0][0]
+            start = scaling.scaled(baseline)[0][0]
         network.baseline.copy_(torch.from_numpy(start))
-        return cls(problem, recipe, scaling, network, fit_doubt(problem, training))
+        return cls(problem, recipe, scaling, network, fit_doubt(problem, training.points.features, training.codes))
 
     def warmed(self, transfer: Transfer, training: Examples) -> Self:
         earlier, method = transfer.method, self
@@ -88,7 +88,7 @@ class UNet:
         points = examples.points
         arrays = (
             self.scaling.features(points),
-            *self.scaling.scaled(self.problem, examples),
+            *self.scaling.scaled(examples),
             points.annulus.area,
         )
         return Targets(*(torch.tensor(array, dtype=torch.float32, device=device) for array in arrays))
@@ -106,7 +106,7 @@ class UNet:
             rows = slice(start, start + size)
             for parts, answer in zip(passes, self.network(features[rows]), strict=True):
                 # A head gives the integrals without the fields, which then need not leave the device.
-                scaled = answer[0].cpu().numpy() if fields or not self.recipe.guided else None
+                scaled = answer[0].cpu().numpy() if fields or not self.recipe.guided else np.zeros(0)
                 flow, integrals = self.scaling.physical(self.problem, points[rows], scaled, answer[1].cpu().numpy())
                 parts.append((flow if fields else np.zeros(0), integrals))
         spread, estimates = np.sqrt(self.doubt.variance(points.features)), []  # calibration adds that of the passes
@@ -144,12 +144,11 @@ def _start_at_linear_fit(
     network: GuidedNetwork, problem: Problem, training: Examples, scaling: MinMax | Deviations
 ) -> None:
     features = training.points.features
-    fields, codes = scaling.scaled(problem, training)
+    fields, codes = scaling.scaled(training)
     network.linear_fields.start_at(Ridge.fit(features, fields))
     centre, scale = standard_scale(codes)
-    fit = Ridge.fit(features, (codes - centre) / scale)
+    fit = Ridge.standardised(features, codes)
     network.linear_codes.start_at(Ridge(fit.intercept * scale + centre, fit.slopes * scale))
     loading = encoding.loading(problem, training)
     loading = np.concatenate([loading[:, :1], loading], axis=1)  # the inlet plane feels the first row
-    centre, scale = standard_scale(loading)
-    network.linear_loading.start_at(Ridge.fit(features, (loading - centre) / scale))
+    network.linear_loading.start_at(Ridge.standardised(features, loading))

@@ -1,0 +1,50 @@
+"""Sharing independent tasks among the local cores."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+WORTH_A_POOL = 3.0  # seconds of work; starting the processes takes about one
+
+
+@dataclass
+class Pool:
+    """Tasks run here until the rest look long enough to repay starting processes."""
+
+    workers: int | None = None  # by default, one a core
+    rounds: int = 1  # how many lists of tasks it expects
+    _is_worthwhile: bool = field(default=False, init=False)
+
+    def run(self, tasks: Sequence[Callable[[], Result]]) -> Iterator[Result]:
+        """Their results, in order."""
+        for done, task in enumerate(tasks):
+            if self._is_worthwhile and self.workers != 1 and len(tasks) - done > 1:
+                from joblib import Parallel, cpu_count, delayed
+
+                count = min(self.workers or cpu_count(), len(tasks))
+                yield from Parallel(count, return_as="generator")(delayed(task)() for task in tasks[done:])
+                return
+            start = time.perf_counter()
+            result = task()
+            self._is_worthwhile |= (time.perf_counter() - start) * (self.rounds * len(tasks) - done - 1) > WORTH_A_POOL
+            yield result
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For BLAS. More slow down matrices as small as ours, greatly on a busy computer, and change the last digit."""
+    with _blas().limit(limits=1, user_api="blas"):
+        yield
+
+
+@cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401  it has a BLAS of its own, which must be loaded to be found
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
