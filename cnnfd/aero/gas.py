@@ -8,6 +8,7 @@ from array_api_compat import array_namespace
 Array: TypeAlias = Any  # NumPy or torch; the two share no base class
 
 NEWTON_STEPS = 5  # reaches round-off for air at any temperature ratio up to 4
+LAST_STEP = 1e-7  # in log temperature: the next would be round-off
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class Gas:
         for _ in range(self._steps):
             step = (target - self.entropy_function(temperature)) / self.cp(temperature)
             temperature = temperature * xp.exp(step)
+            if not xp.any(xp.abs(step) > LAST_STEP):
+                break
         return temperature
 
     def isentropic_log_ratio(self, start: Array, end: Array) -> Array:
@@ -75,10 +78,13 @@ class Gas:
 
 
 def _polynomial(coefficients: Any, value: Array) -> Array:
-    result = coefficients[-1]
-    for coefficient in reversed(coefficients[:-1]):
-        result = result * value + coefficient
-    return result
+    if len(coefficients) == 1:
+        return coefficients[0]
+    result = coefficients[-1] * value
+    for coefficient in reversed(coefficients[1:-1]):
+        result += coefficient
+        result *= value
+    return result + coefficients[0]
 
 
 # Our least-squares fit to CoolProp 8.2's ideal-gas cp of dry air: within 0.02 % from 180 to 1200 K.

@@ -31,7 +31,8 @@ def unit(name: str) -> str:
 
 def factor(name: str, ratio: np.ndarray) -> np.ndarray:
     """(case,): what the quantity is multiplied by when inlet Pt and Tt are multiplied by `ratio` (case, 2)."""
-    return np.asarray(np.prod(ratio ** np.array(DIMENSIONS.get(name, DIMENSIONLESS)[1:]), axis=-1))
+    _, pressure, temperature = DIMENSIONS.get(name, DIMENSIONLESS)
+    return np.asarray(ratio[..., 0] ** pressure * ratio[..., 1] ** temperature)
 
 
 def scaled_fields(fields: np.ndarray, ratio: np.ndarray) -> np.ndarray:
@@ -46,6 +47,6 @@ def at_inlet(integrals: np.ndarray, gas: Gas, inlet: np.ndarray) -> np.ndarray:
     """
     ratio = inlet / integrals[:, 1:3, 0]
     moved = integrals * np.stack([factor(name, ratio) for name in INTEGRALS], axis=1)[..., None]
-    rise = gas.isentropic_log_ratio(integrals[:, 2, :1], integrals[:, 2])
-    moved[:, 2] = gas.compressed(moved[:, 2, :1], rise)
+    wanted, scaled = (gas.isentropic_log_ratio(one[:, 2, :1], one[:, 2]) for one in (integrals, moved))
+    moved[:, 2] = gas.compressed(moved[:, 2], wanted - scaled)
     return moved

@@ -111,9 +111,10 @@ def run(settings: Sensitivity) -> Tables:
 def _samples(settings: Sensitivity, model: Model, roster: Roster, base: np.ndarray) -> list[np.ndarray]:
     import numpy as np
 
+    from cnnfd.data.sampling import uniform
     from cnnfd.data.sheets import read_points, read_schedule
     from cnnfd.studies.roster import NO_TARGET
-    from cnnfd.studies.variation import drawn, input_groups, uniform
+    from cnnfd.studies.variation import drawn, input_groups
 
     if settings.tolerances:
         return np.split(base + roster.builds[1:] - roster.reference, 2)

@@ -52,10 +52,11 @@ def run(settings: Suggest) -> pl.DataFrame:
     import numpy as np
     import polars as pl
 
+    from cnnfd.data.sampling import uniform
     from cnnfd.data.table import write_csv
     from cnnfd.studies.limit_line import LimitLine
     from cnnfd.studies.suggestion import suggest
-    from cnnfd.studies.variation import drawn, input_groups, uniform
+    from cnnfd.studies.variation import drawn, input_groups
 
     model, candidates, folder = check(settings)
     inputs = model.frame.inputs

@@ -65,7 +65,7 @@ class Variation(Section):
     def columns(self, name: str) -> list[str]:
         return [f"{name}.{section + 1}" for section in range(self.sections)] if self.sections else [name]
 
-    def values(self, uniform: np.ndarray) -> np.ndarray:
+    def values(self, unit: np.ndarray) -> np.ndarray:
         """(draw, freedom) in the unit cube to (draw, column).
 
         Sections lie on a Bezier curve from hub to casing, which is smooth and stays within the bounds.
@@ -74,12 +74,12 @@ class Variation(Section):
 
         low, high = self.bounds
         if not self.freedoms:
-            return np.full((len(uniform), self.sections or 1), low)
+            return np.full((len(unit), self.sections or 1), low)
         if self.mean is None or self.deviation is None:
-            controls = low + (high - low) * uniform
+            controls = low + (high - low) * unit
         else:
             first, last = ndtr((np.array(self.bounds) - self.mean) / self.deviation)
-            controls = (self.mean + self.deviation * ndtri(first + (last - first) * uniform)).clip(low, high)
+            controls = (self.mean + self.deviation * ndtri(first + (last - first) * unit)).clip(low, high)
         span, order = np.linspace(0, 1, self.sections or 1), np.arange(self.freedoms)[:, None]
         return np.asarray(controls @ (comb(order[-1], order) * span**order * (1 - span) ** order[::-1]))
 
@@ -142,22 +142,12 @@ class Space(Section):
 
     def draws(self, label: str) -> pl.DataFrame:
         """The baseline, if wanted or if nothing varies, then `count` draws, labelled in the column `label`."""
-        from scipy.stats import qmc
-
         count, edges = self.count or 0, np.cumsum([0, *(one.freedoms for one in self.inputs.values())])
-        random = np.random.default_rng(self.seed)
-        if self.method == "random" or not count:
-            uniform = random.random((count, edges[-1]))
-        else:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "The balance properties")  # any count is still better than random
-                uniform = (qmc.Sobol if self.method == "sobol" else qmc.LatinHypercube)(
-                    int(edges[-1]), rng=random
-                ).random(count)
+        unit = uniform(count, int(edges[-1]), self.seed, self.method)
         first = int(self.baseline or not count)
         columns: dict[str, Any] = {label: ["baseline"] * first + _numbered(self.label or label, count)}
         for (name, variation), start, end in zip(self.inputs.items(), edges, edges[1:], strict=False):
-            for column, values in zip(variation.columns(name), variation.values(uniform[:, start:end]).T, strict=True):
+            for column, values in zip(variation.columns(name), variation.values(unit[:, start:end]).T, strict=True):
                 columns[column] = np.concatenate([[variation.nominal] * first, values])
         return _rounded(pl.DataFrame(columns))
 
@@ -177,6 +167,20 @@ class Space(Section):
             return crossed.drop("build").rename({"point": "case"})
         crossed = self.draws("build").join(self.points(), how="cross", maintain_order="left_right")
         return crossed.select(pl.format("{}-{}", "build", "point").alias("case"), pl.exclude("build", "point"))
+
+
+def uniform(count: int, dimensions: int, seed: int, method: str = "sobol") -> np.ndarray:
+    """(count, dimensions) in the unit cube."""
+    random = np.random.default_rng(seed)
+    if method == "random" or not count:
+        return random.random((count, dimensions))
+    from scipy.stats import qmc  # slow to import
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The balance properties")  # any count is still better than random
+        return np.asarray(
+            (qmc.Sobol if method == "sobol" else qmc.LatinHypercube)(dimensions, rng=random).random(count)
+        )
 
 
 def read_space(path: Path, use: Literal["cases", "builds", "points"], count: int | None = None) -> Space:

@@ -9,6 +9,7 @@ from typing import Any
 
 from matplotlib import style
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from cnnfd.aero.similarity import unit
 from cnnfd.report.summary import title
@@ -38,6 +39,8 @@ def picture(draw: Callable[[Figure], None], height: float, caption: str) -> Pict
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the page's own text has the name in full
         figure = Figure((WIDTH, height), dpi=120, layout="constrained")
         draw(figure)
+        ConstrainedLayoutEngine().execute(figure)
+        figure.set_layout_engine(None)  # or saving would draw it twice
         figure.savefig(buffer, format="png", pil_kwargs={"compress_level": 3})
     return Picture(f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}", caption)
 

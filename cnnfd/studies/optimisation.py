@@ -8,11 +8,11 @@ import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 from scipy.optimize import minimize
 
+from cnnfd.data.sampling import uniform
 from cnnfd.schema import Listed, Section
 from cnnfd.studies.fleet import Answer, answer
 from cnnfd.studies.limits import Bounds, Limit, Quantity
 from cnnfd.studies.roster import Roster
-from cnnfd.studies.variation import uniform
 from cnnfd.surrogate.model import Model
 
 CANDIDATES, STARTS, ITERATIONS = 256, 4, 60

@@ -1,10 +1,7 @@
 """Drawing cases from where a model was trained, keeping together the inputs that its data cannot tell apart."""
 
-import warnings
-
 import numpy as np
 from scipy.sparse.csgraph import connected_components
-from scipy.stats import qmc
 
 from cnnfd.surrogate.model import Model
 
@@ -32,12 +29,6 @@ def named_groups(model: Model) -> tuple[dict[str, np.ndarray], dict[str, np.ndar
     rows = [np.concatenate([g for g, own in zip(groups, joined, strict=True) if own == n]) for n in range(count)]
     by_input = {TOGETHER.join(names[group]): group for group in groups}
     return by_input, {TOGETHER.join(dict.fromkeys(owners[group])): group for group in rows}
-
-
-def uniform(count: int, dimensions: int, seed: int) -> np.ndarray:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The balance properties")
-        return np.asarray(qmc.Sobol(dimensions, rng=np.random.default_rng(seed)).random(count))
 
 
 def drawn(model: Model, groups: list[np.ndarray], unit: np.ndarray, base: np.ndarray) -> np.ndarray:

@@ -44,7 +44,7 @@ def decode(codes: np.ndarray, rpm: np.ndarray, gas: Gas) -> np.ndarray:
     work, loss = (np.pad(codes[:, part, 1:].cumsum(axis=1), [(0, 0), (1, 0)]) for part in (WORK, LOSS))
     rise = work * speed**2
     pt = STANDARD_PRESSURE * np.exp(rise - loss * rise[:, -1:])
-    tt = gas.compressed(np.full_like(rise, STANDARD_TEMPERATURE), rise)
+    tt = gas.compressed(np.array(STANDARD_TEMPERATURE), rise)
     return np.stack([flow, pt, tt, codes[:, SWIRL] * speed, np.exp(codes[:, VELOCITY]) * tt * flow / pt], axis=1)
 
 
