@@ -13,8 +13,8 @@ from synthetic import build
 
 import cnnfd
 from cnnfd.data.dataset import write_dataset
+from cnnfd.data.sampling import uniform
 from cnnfd.studies.sensitivity import variance_shares
-from cnnfd.studies.variation import uniform
 
 
 @pytest.fixture(autouse=True)
@@ -132,6 +132,11 @@ def test_suggestions_are_new_spread_out_and_go_where_the_data_is_not():
     )
     near.with_row_index("case").write_csv("near.csv")
     assert cnnfd.suggest("model", output="out", count=1, candidates="near.csv")["throttle"][0] == 0.35
+
+
+def test_with_fewer_cases_than_inputs_there_is_still_something_to_suggest(rans):
+    cnnfd.train(cnnfd.merge([rans.path], count=14, output="few.h5").path, output="sparse")
+    assert cnnfd.suggest("sparse", output="out", count=20)["clearance.R1"].n_unique() == 20
 
 
 def test_a_sensitivity_at_a_target_holds_it():

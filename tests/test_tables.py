@@ -44,3 +44,17 @@ def test_labels_survive_writing_and_never_become_formulas(tmp_path):
     assert not [cell for cell in cells if cell.startswith(("=", "@"))]
     table = read_table(tmp_path / "t.csv", "case")
     assert table.text("case") == table.text("=B2") == LABELS
+
+
+def test_a_long_table_keeps_its_rows_and_lines(tmp_path, monkeypatch):
+    monkeypatch.setattr("cnnfd.data.table.CELLS_AT_ONCE", 10)
+    (tmp_path / "t.csv").write_text("case,rpm\n" + "".join(f"c{n},{n}\n\n" for n in range(50)) + "last")
+    table = read_table(tmp_path / "t.csv", "case")
+    assert table.numbers(["rpm"], may_be_blank=True)[:50, 0].tolist() == list(range(50))
+    assert table.text("case")[-1] == "last" and list(table.lines) == list(range(2, 104, 2))
+
+
+def test_a_row_of_totals_is_no_build(tmp_path):
+    (tmp_path / "t.csv").write_text("build,clearance.R1\na,1\nb,2\nTotal,3\n")
+    with pytest.raises(InputError, match=r"line 4: 'Total' looks like a sum"):
+        read_table(tmp_path / "t.csv", "build")

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 CSV, PARQUET, VERDICTS, REPORT = "performance.csv", "performance.parquet", "verdicts.csv", "report.html"
 CASES_A_PART = 100_000
+BYTES_A_CASE = 600  # in the parts and both tables; changes double it
 REPORTED_CASES = 200_000  # the report's bands come from an even sample of about this many
 
 
@@ -54,6 +55,7 @@ class Results(NamedTuple):
 
 
 def check(settings: Fleet) -> tuple[Model, Sheet, Roster, OutputFolder]:
+    from cnnfd.data.parts import require_room
     from cnnfd.data.sheets import read_builds
     from cnnfd.surrogate.model import Model
 
@@ -70,7 +72,9 @@ def check(settings: Fleet) -> tuple[Model, Sheet, Roster, OutputFolder]:
         from cnnfd.studies.limits import LimitFile, require_points
 
         require_points(read_yaml(settings.limits, LimitFile).limits, roster, str(settings.limits))
-    return model, builds, roster, settings.folder([CSV, PARQUET, REPORT, *[VERDICTS] * bool(settings.limits)])
+    folder = settings.folder([CSV, PARQUET, REPORT, *[VERDICTS] * bool(settings.limits)])
+    require_room(folder, BYTES_A_CASE * len(roster.builds) * len(roster.points))
+    return model, builds, roster, folder
 
 
 def plan(settings: Fleet) -> Work[Results]:

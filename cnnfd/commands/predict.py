@@ -32,6 +32,7 @@ TABLES: dict[Level, str] = {
 }
 FIELDS = "fields.h5"
 SHOWN = 10
+BYTES_A_RESULT = 36  # with its interval, in a part and in a table
 
 
 @dataclass(frozen=True, config=SETTINGS)
@@ -58,6 +59,8 @@ class Predict:
 
 
 def check(settings: Predict) -> tuple[Model, Cases, OutputFolder]:
+    from cnnfd.data.dataset import field_bytes
+    from cnnfd.data.parts import require_room
     from cnnfd.files import OutputFolder, refuse_input_as_output
     from cnnfd.surrogate.model import Model
 
@@ -66,7 +69,11 @@ def check(settings: Predict) -> tuple[Model, Cases, OutputFolder]:
     refuse_input_as_output([settings.cases], [settings.output / name for name in (*TABLES.values(), FIELDS)])
     names = [*(TABLES[level] for level in _levels(settings)), *[FIELDS] * settings.fields]
     names += map(_vtk_name, cases.labels if settings.vtk else ())
-    return model, cases, OutputFolder(settings.output, "predict", names, settings.overwrite)
+    folder = OutputFolder(settings.output, "predict", names, settings.overwrite)
+    numbers = sum(value.size for key, value in model.baseline.items() if key[0] in _levels(settings))
+    copies = 2 * (settings.fields or settings.vtk) + 2 * settings.fields + 2 * settings.vtk
+    require_room(folder, len(cases) * (BYTES_A_RESULT * numbers + copies * field_bytes(model.machine)))
+    return model, cases, folder
 
 
 def _check_early(settings: Predict, awaited: list[Path]) -> None:
@@ -109,6 +116,8 @@ def _vtk_name(label: str) -> str:
 
 
 def _predict_part(settings: Predict, identity: str, cases: Cases, detail: Detail, parts: Parts, number: int) -> None:
+    import polars as pl
+
     from cnnfd.data.arrays import write_arrays
     from cnnfd.surrogate.model import model_of
 
@@ -117,7 +126,9 @@ def _predict_part(settings: Predict, identity: str, cases: Cases, detail: Detail
         flow = {"fields": prediction.fields, "margins": prediction.field_margins, "edges": prediction.annulus.edges}
         write_arrays(parts.path(number, "fields"), flow | {"extrapolating": prediction.extrapolating})
     for level in reversed(_levels(settings)):  # the overall table comes last, and says that the part is whole
-        parts.write(number, level, prediction.table(level))
+        table = prediction.table(level)
+        # Seven figures are more than the model has, and halve the long tables.
+        parts.write(number, level, table if level == "overall" else table.cast({pl.Float64: pl.Float32}))
 
 
 def _gather(

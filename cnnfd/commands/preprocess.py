@@ -39,13 +39,15 @@ class Preprocess:
 
 
 def plan(settings: Preprocess) -> Work[Dataset]:
+    from cnnfd.capacity import require_space
     from cnnfd.data.archive import Archive
-    from cnnfd.data.dataset import check_output
+    from cnnfd.data.dataset import check_output, field_bytes
 
     machine, cases, files = _read(settings)
     check_output(settings.output, [settings.cases, settings.machine, *files], settings.overwrite)
     archive = Archive(cases, files, machine, settings.output)
     tasks = {row: archive.parts[row].make for row in archive.to_do()}
+    require_space((len(tasks) + len(cases)) * field_bytes(machine) * bool(tasks), settings.output.parent, [])
     refused = {row for row in tasks if archive.parts[row].refusal.exists()}
     return Work(tasks, partial(_gather, settings, archive), settings.workers, optional=refused)
 

@@ -56,12 +56,12 @@ def run(settings: Suggest) -> pl.DataFrame:
     from cnnfd.data.table import write_csv
     from cnnfd.studies.limit_line import LimitLine
     from cnnfd.studies.suggestion import suggest
-    from cnnfd.studies.variation import drawn, input_groups
+    from cnnfd.studies.variation import drawn, evident_groups
 
     model, candidates, folder = check(settings)
     inputs = model.frame.inputs
     if candidates is None:
-        groups = input_groups(model)
+        groups = evident_groups(model)
         candidates = drawn(model, groups, uniform(CANDIDATES, len(groups), settings.seed), inputs.baseline)
         if line := LimitLine.of(model, None):  # beyond it the solver would not converge
             candidates = candidates[~line.beyond(inputs.corrected_speed(candidates), candidates[:, line.along])[1]]

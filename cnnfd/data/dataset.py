@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ from cnnfd.files import (
 )
 
 FORMAT = "cnnfd dataset"
+BYTES_AT_ONCE = 2_000_000  # of fields: HDF5 takes longer to start a write than to write a small case
 
 
 @dataclass(frozen=True)
@@ -131,6 +133,11 @@ class Dataset:
         )
 
 
+def field_bytes(machine: Machine) -> int:
+    """Of one case."""
+    return 4 * len(VARIABLES) * len(machine.planes) * machine.grid.span * machine.grid.pitch
+
+
 def is_dataset(path: Path) -> bool:
     try:
         with _reading(path):
@@ -204,19 +211,23 @@ def write_dataset(
         file["rpm"] = np.abs(cases.column("rpm"))
         file["span"] = span_centres(machine.grid.span)
         stored: dict[str, h5py.Dataset] = {}
-        for row, flow in zip(range(len(cases)), flows, strict=True):
-            annulus = Annulus(flow["edges"])
+        numbered = zip(range(len(cases)), flows, strict=True)
+        while batch := list(islice(numbered, BYTES_AT_ONCE // field_bytes(machine) + 1)):
+            (first, like), rows = batch[0], [flow for _, flow in batch]
+            unchecked = np.full(len(CHECKS), np.nan)
+            arrays = {name: np.stack([flow[name] for flow in rows]) for name in like}
+            annulus = Annulus(arrays["edges"])
             derived = {
-                "checks": flow.get("checks", np.full(len(CHECKS), np.nan)),
-                "integrals": plane_integrals(flow["fields"], annulus),
-                "area": np.stack([annulus.axial_area, annulus.radial_area]) / machine.grid.pitch,
+                "checks": np.stack([flow.get("checks", unchecked) for flow in rows]),
+                "integrals": plane_integrals(arrays["fields"], annulus),
+                "area": np.stack([annulus.axial_area, annulus.radial_area], axis=1) / machine.grid.pitch,
                 "radius": annulus.radius,
             }
-            for name, array in (flow | derived).items():
+            for name, array in (arrays | derived).items():
                 if name not in stored:
-                    shape = (len(cases), *array.shape)
-                    chunks = (1, *array.shape) if name == "fields" else shape
+                    shape = (len(cases), *array.shape[1:])
+                    chunks = (1, *shape[1:]) if name == "fields" else shape
                     packing = {"chunks": chunks, "shuffle": True, "compression": 9} if compress else {}
                     stored[name] = file.create_dataset(name, shape, array.dtype, **packing)
-                stored[name][row] = array
+                stored[name][first : first + len(rows)] = array
             stream.raise_if_failed()

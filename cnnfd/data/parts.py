@@ -6,7 +6,8 @@ from pathlib import Path
 
 import polars as pl
 
-from cnnfd.files import atomic
+from cnnfd.capacity import require_space
+from cnnfd.files import OutputFolder, atomic
 
 FEWEST_PARTS = 64  # so that an array has something to share
 
@@ -15,6 +16,15 @@ def runs(count: int, fewest: int, most: int) -> list[slice]:
     """`count` items in runs whose bounds depend on nothing else, least of all on the number of workers."""
     size = min(max(-(-count // FEWEST_PARTS), fewest), most)
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def require_room(folder: OutputFolder, needed: float) -> None:
+    """For a job's parts and results together."""
+    require_space(needed, folder.path, [_all_parts(folder.path, folder.job), *(folder.path / n for n in folder.names)])
+
+
+def _all_parts(output: Path, job: str) -> Path:
+    return output / f".{job}.parts"
 
 
 @dataclass(frozen=True)
@@ -27,7 +37,7 @@ class Parts:
 
     @property
     def folder(self) -> Path:
-        return self.output / f".{self.job}.parts" / self.key
+        return _all_parts(self.output, self.job) / self.key
 
     def path(self, number: int, name: str) -> Path:
         return self.folder / f"{number}.{name}"

@@ -1,7 +1,6 @@
 """CSV files and workbooks as people and spreadsheets save them, and as we write them back."""
 
 import csv
-import io
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,7 +18,10 @@ from cnnfd.files import atomic, read_text
 
 LIMIT_MB = 1000
 TITLE_LINES = 50
+CELLS_AT_ONCE = 500_000
+SUM = r"((grand )?totals?|sum):?"
 FORMULA_START = r"[=+\-@\t\r]"
+BREAK = re.compile(r"[\0\r\n]")
 PLAIN_NUMBER = r"^-\d+(\.\d+)?([eE][+-]?\d+)?$"
 DECIMAL_COMMA = r"^[+-]?\d*,\d+([eE][+-]?\d+)?$"
 THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
@@ -87,41 +89,75 @@ def _has_decimal_commas(cells: pl.Series) -> bool:
 def read_table(path: Path, *labels: str) -> Table:
     """The table under the first line that has one of `labels` as a column, whose cells must be filled and distinct."""
     if path.suffix.lower() in (".xlsx", ".xlsm") and path.is_file():
-        numbered, delimiter = _workbook_rows(path, labels), ""
+        numbered, delimiter = iter(_workbook_rows(path, labels)), ""
     else:
-        text = read_text(path, LIMIT_MB)
-        try:
-            delimiter, first = _find_delimiter(text, labels, path)
-            reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-            numbered = [(reader.line_num, row) for row in reader if reader.line_num >= first and "".join(row).strip()]
-        except csv.Error as error:
-            raise InputError(f"{path}: it is not CSV ({error}). Save it as 'CSV UTF-8'") from None
-    (header_line, header), *body = numbered
+        numbered, delimiter = _csv_rows(path, labels)
+    header_line, header = next(numbered)
     label = next((label for label in labels if label in _names(header)), None)
     if label is None:
         raise InputError(f"{path}, line {header_line}: a quotation mark before it is not closed. Close it")
     header = [re.sub(f"^'(?={FORMULA_START})", "", name.strip()) for name in header]
-    for line, row in body:
-        if any(cell.strip() for cell in row[len(header) :]):
-            raise InputError(
-                f"{path}, line {line}: it has {len(row)} cells under {len(header)} column names. "
-                "Remove the extra ones" + f", or quote a cell that holds '{delimiter}'" * bool(delimiter)
-            )
-        row += [""] * (len(header) - len(row))
-    if not body:
+    cells, lines = _body(path, numbered, len(header), delimiter)
+    if not lines:
         raise InputError(f"{path}, line {header_line}: no rows follow the column names. Add a row for each {label}")
     columns: dict[str, pl.Series] = {}
-    for index, (name, cells) in enumerate(zip(header, zip(*(row for _, row in body), strict=False), strict=True)):
-        series = pl.Series(name, cells, pl.String).str.strip_chars()
+    for index, (name, series) in enumerate(zip(header, cells, strict=True)):
         if name.lower() in columns:
             raise InputError(f"{path}, line {header_line}: two columns are named '{name}'. Remove or rename one")
         if name:
-            columns[name.lower()] = series
+            columns[name.lower()] = series.alias(name)
         elif (series != "").any():
             raise InputError(f"{path}, line {header_line}: column {index + 1} has no name. Name or remove it")
-    table = Table(str(path), header_line, pl.DataFrame(list(columns.values())), [line for line, _ in body])
+    table = Table(str(path), header_line, pl.DataFrame(list(columns.values())), lines)
     _check_labels(table, label)
+    if len(lines) > 1 and re.fullmatch(SUM, last := columns[label][-1], re.IGNORECASE):
+        raise table.refusal(f"'{last}' looks like a sum of the rows above. Remove it, or give it another label", -1)
     return table
+
+
+def _csv_rows(path: Path, labels: tuple[str, ...]) -> tuple[Iterator[tuple[int, list[str]]], str]:
+    """From the header on, and the delimiter."""
+    text = read_text(path, LIMIT_MB)
+
+    @contextmanager
+    def refusing() -> Iterator[None]:
+        try:
+            yield
+        except csv.Error as error:
+            raise InputError(f"{path}: it is not CSV ({error}). Save it as 'CSV UTF-8'") from None
+
+    def rows() -> Iterator[tuple[int, list[str]]]:
+        with refusing():
+            reader = csv.reader(_lines(text), delimiter=delimiter, skipinitialspace=True)
+            yield from ((reader.line_num, row) for row in reader if reader.line_num >= first and "".join(row).strip())
+
+    with refusing():
+        delimiter, first = _find_delimiter(text, labels, path)
+    return rows(), delimiter
+
+
+def _lines(text: str) -> Iterator[str]:
+    """Without the copy that StringIO makes, at four bytes a character."""
+    return (line[0] for line in re.finditer(r".*\n|.+", text))
+
+
+def _body(
+    path: Path, numbered: Iterator[tuple[int, list[str]]], width: int, delimiter: str
+) -> tuple[list[pl.Series], list[int]]:
+    """The columns, and each row's line. Only a batch is held as Python's strings, which are several times larger."""
+    columns, lines = [pl.Series(dtype=pl.String) for _ in range(width)], list[int]()
+    while batch := list(islice(numbered, CELLS_AT_ONCE // width + 1)):
+        for line, row in batch:
+            if len(row) > width and "".join(row[width:]).strip():
+                raise InputError(
+                    f"{path}, line {line}: it has {len(row)} cells under {width} column names. "
+                    "Remove the extra ones" + f", or quote a cell that holds '{delimiter}'" * bool(delimiter)
+                )
+            row += [""] * (width - len(row))
+            lines.append(line)
+        for column, cells in zip(columns, zip(*(row for _, row in batch), strict=False), strict=False):
+            column.append(pl.Series(values=cells, dtype=pl.String))
+    return [column.rechunk().str.strip_chars() for column in columns], lines
 
 
 def table_of(columns: pl.DataFrame | Mapping[str, Any], label: str, source: str = "the table") -> Table:
@@ -159,7 +195,7 @@ def _no_header(path: Path, labels: tuple[str, ...]) -> InputError:
 
 def _find_delimiter(text: str, labels: tuple[str, ...], path: Path) -> tuple[str, int]:
     """With the header's line."""
-    lines, found = list(enumerate(islice(io.StringIO(text), TITLE_LINES), start=1)), []
+    lines, found = list(enumerate(islice(_lines(text), TITLE_LINES), start=1)), []
     for delimiter in ",;\t|":
         rows = [(n, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])) for n, line in lines]
         if header := _header(rows, labels):
@@ -185,7 +221,7 @@ def _workbook_rows(path: Path, labels: tuple[str, ...]) -> Rows:
 def _check_labels(table: Table, label: str) -> None:
     rows: dict[str, int] = {}
     for row, text in enumerate(table.text(label)):
-        if not text or re.search(r"[\0\r\n]", text):
+        if not text or BREAK.search(text):
             raise table.refusal("the label is blank or breaks the line. Give each row its own", row, label)
         if rows.setdefault(text, row) != row:
             first = table.lines[rows[text]]

@@ -10,7 +10,7 @@ import polars as pl
 from cnnfd.aero.similarity import unit
 from cnnfd.data.dataset import Dataset
 from cnnfd.errors import InputError
-from cnnfd.surrogate.fitting import cross_validate
+from cnnfd.surrogate.fitting import cross_validate, require_copies
 from cnnfd.surrogate.method import Progress
 from cnnfd.surrogate.model import Model
 from cnnfd.surrogate.prediction import Prediction, places_of
@@ -37,6 +37,7 @@ class Evaluation:
         seen = model.has_seen(dataset)
         if not seen.all():
             unseen = dataset.take(np.flatnonzero(~seen))
+            require_copies(unseen, 4)
             prediction = model.answer(model.frame.inputs.measure(unseen), "fields")
             return cls(model, dataset, prediction, model.frame.truth(unseen), UNSEEN)
         if (

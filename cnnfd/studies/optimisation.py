@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from scipy.optimize import minimize
 
 from cnnfd.data.sampling import uniform
+from cnnfd.pool import one_thread
 from cnnfd.schema import Listed, Section
 from cnnfd.studies.fleet import Answer, answer
 from cnnfd.studies.limits import Bounds, Limit, Quantity
@@ -69,6 +70,7 @@ class Search:
         shares[:, self.variables] = self.low + designs * (self.high - self.low)
         return shares
 
+    @one_thread()
     def best(self, seed: int) -> np.ndarray | None:
         """The best design's share of the inputs, or None if none was found that meets the limits."""
         known = np.vstack([self.roster.reference, self.model.seen])[:, self.variables]
@@ -82,10 +84,9 @@ class Search:
         @lru_cache(maxsize=1)
         def linearised(key: bytes) -> tuple[np.ndarray, np.ndarray]:
             design, steps = np.frombuffer(key), STEP * np.eye(len(self.low))
-            near = self._judged(np.vstack([design, design + steps, design - steps]))[0]
+            near = self._judged(np.vstack([design, design + steps]))[0]
             near[:, 0] = (near[:, 0] - scores[order[0], 0]) / scale
-            ahead, behind = np.split(near[1:], 2)
-            return near[0], np.ascontiguousarray((ahead - behind).T / (2 * STEP))
+            return near[0], np.ascontiguousarray((near[1:] - near[0]).T / STEP)
 
         def part(which: int, rows: Any, less: float = 0) -> Any:
             return lambda design: linearised(design.tobytes())[which][rows] - less

@@ -31,6 +31,17 @@ def named_groups(model: Model) -> tuple[dict[str, np.ndarray], dict[str, np.ndar
     return by_input, {TOGETHER.join(dict.fromkeys(owners[group])): group for group in rows}
 
 
+def evident_groups(model: Model) -> list[np.ndarray]:
+    """As `input_groups`, less those that only look related for want of cases."""
+    groups = []
+    for group in input_groups(model):
+        known = np.unique(model.seen[:, group], axis=0)
+        rank = np.linalg.matrix_rank((known - known.mean(axis=0)) / (np.ptp(known, axis=0) + 1e-300), rtol=1e-4)
+        is_chance = len(known) < 2 * len(group) and rank == min(len(group), len(known) - 1)
+        groups += list(group[:, None]) if is_chance else [group]
+    return groups
+
+
 def drawn(model: Model, groups: list[np.ndarray], unit: np.ndarray, base: np.ndarray) -> np.ndarray:
     """(case, input), from (case, group) in the unit cube. A single input fills its range evenly.
 

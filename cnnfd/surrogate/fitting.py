@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from cnnfd.capacity import require_memory
 from cnnfd.data import splits
 from cnnfd.data.cases import InputName
-from cnnfd.data.dataset import Dataset
+from cnnfd.data.dataset import Dataset, field_bytes
 from cnnfd.errors import InputError, did_you_mean
 from cnnfd.files import digest
 from cnnfd.pool import Pool
@@ -146,6 +147,7 @@ class Plan:
         folds, transfer = _folds(self.frame, self.seen, self.options.seed, self.inherited), self._restored_transfer
         group = _groups(self.seen)
         folds = folds[: 1 + np.searchsorted(np.cumsum([len(set(group[fold])) for fold in folds]), ENOUGH_HELD_OUT)]
+        require_copies(self.seen, 2 + 3 * sum(map(len, folds)) / len(self.seen))
         pool = Pool(workers, rounds=len(folds) + 1)
         held_out = _held_out(self.frame, self.seen, self.examples, folds, transfer, progress, pool)
         return self._calibrated(Modal.fit(self.frame.problem, self.examples, transfer, pool), folds, held_out, pool)
@@ -166,6 +168,7 @@ class Plan:
         from cnnfd.surrogate.unet.method import UNet
         from cnnfd.surrogate.unet.training import Run
 
+        require_copies(self.seen, 4)
         machines, rows = [plan._material for plan in (self, *self.others)], np.flatnonzero(self.is_validation)
         run = Run(self.options.seed, team, progress, folder, self.key)
         method = UNet.fit(machines, self.options.network_recipe, run, self._restored_transfer)
@@ -213,6 +216,7 @@ def cross_validate(
 
     Its interval is calibrated on the other folds, so the coverage is a measurement too.
     """
+    require_copies(dataset, 5)
     frame = model.frame
     method, folds = restored(model.method), _folds(frame, dataset, model.record["seed"], model.inherited)
     assert isinstance(method, Modal)
@@ -225,6 +229,11 @@ def cross_validate(
         own, others = np.flatnonzero(fold_of == fold), np.flatnonzero(fold_of != fold)
         margins.append(Calibration.fit(held_out.take(others), taken(truth, others)).margins(held_out.take(own)))
     return model.prediction(frame.inputs.measure(ordered), held_out, joined(margins)), truth
+
+
+def require_copies(dataset: Dataset, copies: float) -> None:
+    """Room in memory for that many of its fields."""
+    require_memory(copies * len(dataset) * field_bytes(dataset.machine), dataset.path)
 
 
 def _folds(frame: Frame, dataset: Dataset, seed: int, inherited: np.ndarray) -> list[np.ndarray]:

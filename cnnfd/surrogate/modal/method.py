@@ -260,8 +260,9 @@ def _guess(problem: Problem, transfer: Transfer, features: np.ndarray, block: in
 
 def _distinct(features: np.ndarray, block: int, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Cases that stand for all in these columns, and each case's place among those."""
+    mixing = np.random.default_rng(0).normal(size=len(columns)) * columns  # sorting one number is far quicker
     (builds, build), (points, point) = (
-        np.unique(part[:, columns], axis=0, return_index=True, return_inverse=True)[1:]
+        np.unique(np.einsum("ij,j->i", part, mixing), return_index=True, return_inverse=True)[1:]
         for part in (features[::block], features[:block])
     )
     return summed(builds * block, points), summed(build * len(points), point)
