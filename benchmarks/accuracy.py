@@ -21,7 +21,7 @@ SCORED = (("overall", "mass_flow"), ("overall", "polytropic_efficiency"), ("fiel
 
 def report(name: str, data: Path, scratch: Path, **options) -> None:
     start = time.process_time()
-    cnnfd.train(data, output=scratch / name, **options)
+    cnnfd.train(data, output=scratch / name, workers=1, **options)
     seconds = time.process_time() - start
     evaluation = cnnfd.evaluate(scratch / name, data, output=scratch / f"{name}-scores")
     flow, efficiency, vx = lines = [evaluation.score(*key) for key in SCORED]

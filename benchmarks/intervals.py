@@ -10,9 +10,10 @@ import numpy as np
 from studies import NAMES, split
 
 import cnnfd
+from cnnfd.aero.performance import HEADLINE
 from cnnfd.studies.evaluation import Evaluation
 
-SCORED = [("overall", name) for name in ("mass_flow", "pressure_ratio", "polytropic_efficiency")] + [("field", "Vx")]
+SCORED = [("overall", name) for name in HEADLINE] + [("field", "Vx")]
 
 
 def show(name: str, count: int, lines: np.ndarray) -> None:

@@ -6,6 +6,7 @@ benchmarks/preprocess.py does so for CFD files.
 import argparse
 import contextlib
 import io
+import shutil
 import subprocess
 import time
 from dataclasses import replace
@@ -65,7 +66,19 @@ def time_job(job: str) -> str:
     function, start = getattr(cnnfd, settings.pop("subcommand")), time.perf_counter()
     with contextlib.redirect_stderr(io.StringIO()):
         function(**settings)
-    return f"command {command}; Python {time.perf_counter() - start:.2f} s"
+    seconds = time.perf_counter() - start
+    if job == "predict":  # a million cases' tables take gigabytes
+        for folder in (job, f"{job}-python"):
+            shutil.rmtree(folder)
+    return f"command {command}; Python {seconds:.2f} s"
+
+
+def time_start() -> None:
+    Path("space.yaml").write_text("count: 5\ninputs: {rpm: [1, 2]}", encoding="utf-8")
+    Path("job.yaml").write_text("{job: sample, space: space.yaml, output: cases.csv}", encoding="utf-8")
+    measured(*CNNFD, "run", "job.yaml", stderr=subprocess.DEVNULL)
+    for words in (["--help"], ["status", "cases.csv"]):
+        print(f"{words[0]}: {min(measured(*CNNFD, *words, watch=False).seconds for _ in range(3)):.2f} s")
 
 
 def main() -> None:
@@ -74,9 +87,11 @@ def main() -> None:
     parser.add_argument("--sizes", nargs="+", choices=[*SIZES, *COUNTS], default=[*SIZES, *COUNTS])
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     options = parser.parse_args()
-    print(f"--help: {min(measured(*CNNFD, '--help', watch=False).seconds for _ in range(3)):.2f} s")
+    options.scratch.mkdir(parents=True)
+    with contextlib.chdir(options.scratch):
+        time_start()
     for size in options.sizes:
-        (options.scratch / size).mkdir(parents=True)
+        (options.scratch / size).mkdir()
         with contextlib.chdir(options.scratch / size):
             write_inputs(SIZES.get(size, BASE), COUNTS.get(size, PREDICTIONS))
             jobs = [job for job in JOBS if job in options.jobs and (size in SIZES or job in OF_PREDICTIONS)]

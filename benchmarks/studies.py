@@ -23,6 +23,7 @@ from cnnfd.surrogate.unet.training import Trainer
 
 STUDIES = Path(__file__).resolve().parents[1] / "jobs/studies"
 NAMES = sorted(path.stem for path in STUDIES.glob("*.yaml"))
+EARLIER = {"transfer": "off_design"}  # whose model a study starts from
 
 
 def split(study: str, scratch: Path) -> tuple[cnnfd.Dataset, cnnfd.Dataset]:
@@ -40,7 +41,7 @@ def answer_of(model: cnnfd.Model, test: cnnfd.Dataset, converged: bool = True) -
 
 
 def ours(training: cnnfd.Dataset, test: cnnfd.Dataset, budget: float, **options) -> peers.Answer:
-    """A network is stopped after the epoch in which its budget runs out. Transfer starts from the off-design model."""
+    """A network is stopped after the epoch in which its budget runs out."""
     deadline, is_finished, converged = time.process_time() + budget, Trainer._is_finished, True
 
     def is_finished_or_late(trainer: Trainer) -> bool:
@@ -51,8 +52,8 @@ def ours(training: cnnfd.Dataset, test: cnnfd.Dataset, budget: float, **options)
     folder = training.path.with_name("-".join(options.values()))
     shutil.rmtree(folder, ignore_errors=True)  # a resumed run would hide some of its cost
     with mock.patch.object(Trainer, "_is_finished", is_finished_or_late):
-        if folder.parent.name == "transfer":
-            model = cnnfd.finetune(folder.parents[1] / "off_design" / folder.name, training.path, output=folder)
+        if earlier := EARLIER.get(training.path.parent.name):
+            model = cnnfd.finetune(folder.parents[1] / earlier / folder.name, training.path, output=folder)
         else:
             model = cnnfd.train(training.path, output=folder, **options)
     return answer_of(model, test, converged)

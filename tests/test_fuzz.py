@@ -21,8 +21,8 @@ from cnnfd.data.yaml_file import read_yaml
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 MOST_BYTES = 100e6
-SMALL = Synthetic().zones((11, 3, 5))
 STAGE = Synthetic()
+SMALL = STAGE.zones((11, 3, 5))
 MACHINE = Machine.model_validate(STAGE.machine())
 SCRAPS = [*"\n\r\0\t\"',;.:-[]{}#&*!%é ", "", "0", "-1", "1e999", "nan", "1e-320", "9" * 30, "null", "[Data]", "a"]
 INTEGERS = [0, -1, 1, 2, 3, 20, 22, 23, 255, 10**6, 2**31 - 1, -(2**31)]

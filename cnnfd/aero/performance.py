@@ -6,6 +6,7 @@ mass-averaged meridional velocity and angular momentum, at the radius that halve
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal, get_args
 
 from array_api_compat import array_namespace, device
 
@@ -14,7 +15,7 @@ from cnnfd.aero.flow import STANDARD_PRESSURE, STANDARD_TEMPERATURE, Flow, shaft
 from cnnfd.aero.gas import Array
 from cnnfd.aero.machine import Machine
 
-OVERALL = (
+Quantity = Literal[
     "mass_flow",
     "corrected_mass_flow",
     "pressure_ratio",
@@ -23,7 +24,9 @@ OVERALL = (
     "temperature_ratio",
     "power",
     "exit_corrected_flow",
-)
+]
+OVERALL: tuple[str, ...] = get_args(Quantity)
+HEADLINE = ("mass_flow", "pressure_ratio", "polytropic_efficiency")
 
 
 def corrected_flow(integrals: Array) -> Array:

@@ -123,14 +123,8 @@ class Ledger:
                 elif is_held and job in (None, LOCAL):
                     outcome = "running" if job else "pending", ""
                 elif log is None:
-                    outcome = (
-                        ("cancelled", "")
-                        if run.get("cancelled")
-                        else (
-                            "not run",
-                            f"{blocked[0]} did not finish" if blocked else "it was cancelled, or could not start",
-                        )
-                    )
+                    cause = f"{blocked[0]} did not finish" if blocked else "it was cancelled, or could not start"
+                    outcome = ("cancelled", "") if run.get("cancelled") else ("not run", cause)
                 else:
                     if accounts is None and job != LOCAL:
                         accounts = slurm.endings([j for s in run["stages"] for j in s["jobs"].values()])

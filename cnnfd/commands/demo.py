@@ -37,12 +37,12 @@ class Demo:
 def run(settings: Demo) -> pl.DataFrame:
     import polars as pl
 
+    from cnnfd.aero.performance import HEADLINE
     from cnnfd.commands import terminal
     from cnnfd.commands.evaluate import evaluate
     from cnnfd.commands.predict import predict
     from cnnfd.commands.preprocess import preprocess
     from cnnfd.commands.train import train
-    from cnnfd.studies.evaluation import HEADLINE
     from cnnfd.surrogate.model import method_class
 
     folder, method = settings.folder, settings.method

@@ -44,14 +44,10 @@ def run(settings: Inspect) -> Contents:
         raise InputError(f"{path}: there is no such file or folder. Check the path")
     if settings.output and settings.output.exists() and not settings.overwrite:
         raise refuse_overwrite(settings.output)
-    is_model = path.suffix == ".safetensors" or any(path.glob("*.safetensors"))
-    contents = (
-        _of_model(path if path.is_dir() else path.parent)
-        if is_model
-        else _of_dataset(path)
-        if is_dataset(path)
-        else _of_solution(settings)
-    )
+    if path.suffix == ".safetensors" or any(path.glob("*.safetensors")):
+        contents = _of_model(path if path.is_dir() else path.parent)
+    else:
+        contents = _of_dataset(path) if is_dataset(path) else _of_solution(settings)
     if settings.output:
         if contents.draft is None:
             raise InputError(f"{path}: {contents.summary.splitlines()[-1]}")
@@ -92,8 +88,8 @@ def _yaml(machine: dict[str, Any], remarks: list[str]) -> str:
 
 
 def _of_dataset(path: Path) -> Contents:
+    from cnnfd.aero.performance import HEADLINE
     from cnnfd.data.dataset import Dataset
-    from cnnfd.studies.evaluation import HEADLINE
 
     dataset = Dataset.open(path)
     performance, cases = dataset.performance(), dataset.cases

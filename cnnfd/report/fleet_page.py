@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
 
+from cnnfd.aero.performance import HEADLINE
 from cnnfd.report import fleet_plots, summary
 from cnnfd.report.canvas import PREDICTED, picture
 from cnnfd.report.page import Section, page
-from cnnfd.studies.evaluation import HEADLINE
 from cnnfd.studies.fleet_summary import Detail, FleetSummary
 from cnnfd.studies.pass_off import PASS
 from cnnfd.studies.roster import BASELINE
@@ -31,12 +31,8 @@ def fleet_page(fleet: FleetSummary, remarks: list[str], record: dict[str, Any]) 
     )
     panels = [(name, fleet.focus) for name in HEADLINE]
     if fleet.bounds:
-        panels = (
-            list(dict.fromkeys((b.name, b.point) for b in fleet.bounds.each if b.name in fleet.sample.columns))[
-                :MOST_PANELS
-            ]
-            or panels
-        )
+        limited = dict.fromkeys((b.name, b.point) for b in fleet.bounds.each if b.name in fleet.sample.columns)
+        panels = list(limited)[:MOST_PANELS] or panels
     draw = partial(fleet_plots.histograms, summary=fleet, panels=panels)
     pictures = [picture(draw, 2.8 * -(-len(panels) // 3), "The builds' results. Any limits are in orange.")]
     if rows := len(fleet.tornado(HEADLINE[0])[0]):

@@ -8,11 +8,12 @@ from typing import Any
 import jinja2
 import polars as pl
 
+from cnnfd.aero.performance import HEADLINE
 from cnnfd.errors import listing
 from cnnfd.report import plots, summary
 from cnnfd.report.canvas import Picture, picture
 from cnnfd.report.summary import TextTable
-from cnnfd.studies.evaluation import CHANGE, EVERYWHERE, HEADLINE, Evaluation
+from cnnfd.studies.evaluation import CHANGE, EVERYWHERE, Evaluation
 
 WORST_SHOWN = 5
 

@@ -6,9 +6,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from cnnfd.aero.annulus import span_centres, span_edges
+from cnnfd.aero.performance import HEADLINE
 from cnnfd.report.canvas import BASELINE, CFD, FLAGGED, PREDICTED, shown
 from cnnfd.report.summary import title
-from cnnfd.studies.evaluation import HEADLINE, Evaluation
+from cnnfd.studies.evaluation import Evaluation
 from cnnfd.surrogate.prediction import places_of
 from cnnfd.surrogate.quantities import Key
 

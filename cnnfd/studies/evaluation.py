@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from cnnfd.aero.performance import HEADLINE
 from cnnfd.aero.similarity import unit
 from cnnfd.data.dataset import Dataset
 from cnnfd.errors import InputError
@@ -16,7 +17,6 @@ from cnnfd.surrogate.model import Model
 from cnnfd.surrogate.prediction import Prediction, places_of
 from cnnfd.surrogate.quantities import Key, Quantities, quantities
 
-HEADLINE = ("mass_flow", "pressure_ratio", "polytropic_efficiency")
 EVERYWHERE = "all"
 CHANGE, COPIED = "change", "copied"
 UNSEEN = "unseen by the model"

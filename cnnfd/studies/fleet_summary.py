@@ -87,18 +87,16 @@ class FleetSummary:
         groups = named_groups(self.model)[1]
         rows, parts = list(groups), self.effects.of(builds, quantity, self.focus, groups)
         varies = parts.any(axis=0)
-        return list(np.compress(varies, rows)), np.quantile(
-            parts[:, varies], BAND, axis=0
-        ) if varies.any() else np.zeros((2, 0))
+        band = np.quantile(parts[:, varies], BAND, axis=0) if varies.any() else np.zeros((2, 0))
+        return list(np.compress(varies, rows)), band
 
     @cached_property
     def detail(self) -> Detail | None:
         roster, point = self.roster.with_points([self.focus]), self.roster.point_labels[self.focus]
         ranked = self.trusted.filter(point=point).sort("polytropic_efficiency")["build"]
         if self.verdicts is not None:
-            ranked = self.verdicts.filter(pl.col("verdict") != NO_VERDICT).sort("probability", "room_over_margin")[
-                "build"
-            ]
+            judged = self.verdicts.filter(pl.col("verdict") != NO_VERDICT)
+            ranked = judged.sort("probability", "room_over_margin")["build"]
         if (build := self.explain or next(iter(ranked), None)) is None:
             return None
         result = answer(

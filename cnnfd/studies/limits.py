@@ -1,27 +1,18 @@
 """Limits on performance, as users write them and as bounds on a fleet's results."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
+from cnnfd.aero.performance import Quantity
 from cnnfd.errors import InputError, did_you_mean, listing
 from cnnfd.schema import Listed, Section
 from cnnfd.studies.fleet import CHANGE, Answer, answer
 from cnnfd.studies.roster import Roster
 from cnnfd.surrogate.model import Model
 
-Quantity = Literal[
-    "mass_flow",
-    "corrected_mass_flow",
-    "pressure_ratio",
-    "polytropic_efficiency",
-    "isentropic_efficiency",
-    "temperature_ratio",
-    "power",
-    "exit_corrected_flow",
-]
 AMBIGUOUS_CHANGE = 0.01  # from here up, a change in efficiency without a unit may be in points
 
 

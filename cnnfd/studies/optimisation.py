@@ -8,11 +8,12 @@ import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 from scipy.optimize import minimize
 
+from cnnfd.aero.performance import Quantity
 from cnnfd.data.sampling import uniform
 from cnnfd.pool import one_thread
 from cnnfd.schema import Listed, Section
 from cnnfd.studies.fleet import Answer, answer
-from cnnfd.studies.limits import Bounds, Limit, Quantity
+from cnnfd.studies.limits import Bounds, Limit
 from cnnfd.studies.roster import Roster
 from cnnfd.surrogate.model import Model
 
@@ -118,7 +119,6 @@ class Search:
 
     def _cost(self, result: Answer) -> np.ndarray:
         goal, labels = self.goal, self.roster.point_labels
-        cost = (-1 if goal.maximise else 1) * result.values[goal.quantity] + goal.caution * result.margins[
-            goal.quantity
-        ]
+        value, margin = result.values[goal.quantity], result.margins[goal.quantity]
+        cost = (-value if goal.maximise else value) + goal.caution * margin
         return np.asarray(cost[:, [labels.index(label) for label in goal.at or labels]].mean(axis=1))

@@ -63,9 +63,8 @@ def solve(model: Model, roster: Roster) -> Solved:
     within = crossed & is_inside[:-1] & is_inside[1:]
     crossed = np.where(within.any(axis=-1, keepdims=True), within, crossed)  # roots outside count only alone
     status = np.select([~crossed.any(axis=-1), crossed.sum(axis=-1) > 1], [Status.NO_ROOT, Status.TWO_ROOTS], Status.OK)
-    undecided = (np.abs(miss) <= of_target(margins, miss.shape))[..., is_inside].sum(axis=-1) > 1 + UNDECIDED * (
-        INSIDE - 1
-    )
+    is_held = np.abs(miss) <= of_target(margins, miss.shape)
+    undecided = is_held[..., is_inside].sum(axis=-1) > 1 + UNDECIDED * (INSIDE - 1)
     level = np.where(
         roster.targets == TARGETS.index("pressure_ratio"), Status.FLAT_SPEED_LINE, Status.VERTICAL_SPEED_LINE
     )

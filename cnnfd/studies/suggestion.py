@@ -12,7 +12,7 @@ def suggest(model: Model, candidates: np.ndarray, count: int) -> tuple[list[int]
     The candidates also stand for where the model will be used.
     """
     features = model.frame.inputs.scaled(candidates)
-    covariance = model.doubt.covariance(features).T
+    covariance = model.doubt.covariance(features)
     chosen: list[int] = []
     left, before = [], np.trace(covariance)
     for _ in range(count):

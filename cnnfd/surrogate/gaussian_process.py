@@ -16,7 +16,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy.linalg import cho_solve, cholesky
-from scipy.linalg.blas import dsymm, dsyrk, dtrmm
+from scipy.linalg.blas import dgemm, dsymm, dsyrk, dtrmm
 from scipy.linalg.lapack import dpotri, dpstrf, dtrtri
 from scipy.optimize import minimize
 
@@ -75,7 +75,8 @@ class GaussianProcess:
             subset = np.random.default_rng(0).permutation(count)[:TUNING_CASES]
             scaled = ((targets - mean) / scale)[subset][:, weights > 0]
             parameters = _tuned(parameters, inputs[subset], scaled, weights[weights > 0])
-        factor, order = dpstrf(_noisy_kernel(inputs, parameters)[0], tol=0, lower=True, overwrite_a=True)[:2]
+        covariance = _with_noise(_among(inputs, parameters), parameters)
+        factor, order = dpstrf(covariance, tol=0, lower=True, overwrite_a=True)[:2]
         inputs, targets, witnesses = inputs[order - 1], targets[order - 1], min(witnesses, count)
         coefficients = cho_solve((factor, True), targets - mean, check_finite=False)
         whitener = np.tril(dtrtri(factor[:witnesses, :witnesses], lower=True)[0])
@@ -139,11 +140,8 @@ class GaussianProcess:
 
     def covariance(self, inputs: np.ndarray) -> np.ndarray:
         """(case, case): of the errors, without the solver's noise."""
-        kernel, whitened = Kernel(inputs, self.parameters, self.drift), self.whitened(inputs)
-        covariance = np.empty((len(inputs), len(inputs)))
-        for rows in _in_cache(len(inputs), len(inputs)):
-            covariance[rows] = kernel(inputs[rows])[0] - whitened[rows] @ whitened.T
-        return covariance
+        covariance, whitened = _among(inputs, self.parameters, self.drift), self.whitened(inputs)
+        return np.asarray(dgemm(-1.0, whitened.T, whitened.T, 1.0, covariance, trans_a=True, overwrite_c=True))
 
     def whitened(self, inputs: np.ndarray) -> np.ndarray:
         return np.asarray(dtrmm(1.0, self._whitener, self._kernel(inputs)[0].T, lower=True, overwrite_b=True).T)
@@ -158,8 +156,8 @@ class GaussianProcess:
 
     @cached_property
     def _whitener(self) -> np.ndarray:
-        covariance = _noisy_kernel(self.inputs[: int(self.witnesses)], self.parameters, self.drift)[0]
-        return np.asarray(dtrtri(_factor(covariance), lower=True, overwrite_c=True)[0])
+        covariance = _among(self.inputs[: int(self.witnesses)], self.parameters, self.drift)
+        return np.asarray(dtrtri(_factor(_with_noise(covariance, self.parameters)), lower=True, overwrite_c=True)[0])
 
 
 class Kernel:
@@ -233,8 +231,8 @@ def negative_log_posterior(
     """Its value and gradient, with each output's amplitude at its most likely value."""
     count, width = inputs.shape
     lengths, slopes, noise = _unpacked(parameters)
-    covariance, broad, fine = _noisy_kernel(inputs, parameters)
-    factor = _factor(covariance)
+    covariance, broad, fine = (part.T for part in Kernel(inputs, parameters)(inputs))
+    factor = _factor(_with_noise(covariance, parameters))
     log_determinant = np.log(factor.diagonal()).sum()
     # From here on, symmetric matrices have only their lower triangle, and zeros above it.
     inverse = dpotri(factor, lower=True, overwrite_c=True)[0]
@@ -294,11 +292,18 @@ def _gaussians(exponents: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return broad, fine
 
 
-def _noisy_kernel(inputs: np.ndarray, parameters: np.ndarray, drift: np.ndarray | None = None) -> list[np.ndarray]:
-    """Among the inputs, in the order of memory that LAPACK works in."""
-    covariance, broad, fine = Kernel(inputs, parameters, drift)(inputs)
-    covariance.flat[:: len(inputs) + 1] += _unpacked(parameters)[2] + 1e-11 * covariance.diagonal().max()
-    return [covariance.T, broad.T, fine.T]
+def _among(inputs: np.ndarray, parameters: np.ndarray, drift: np.ndarray | None = None) -> np.ndarray:
+    """The covariance, in the order of memory in which LAPACK can overwrite it."""
+    kernel, covariance = Kernel(inputs, parameters, drift), np.empty((len(inputs), len(inputs)))
+    for rows in _in_cache(len(inputs), len(inputs)):
+        covariance[rows] = kernel(inputs[rows])[0]
+    return covariance.T
+
+
+def _with_noise(covariance: np.ndarray, parameters: np.ndarray) -> np.ndarray:
+    diagonal = covariance.diagonal()
+    np.fill_diagonal(covariance, diagonal + _unpacked(parameters)[2] + 1e-11 * diagonal.max())
+    return covariance
 
 
 def _factor(covariance: np.ndarray) -> np.ndarray:
