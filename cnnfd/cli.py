@@ -66,6 +66,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             result = job.run(settings)
             if launched().rank == 0:
                 job.show(settings, result)
+    except BrokenPipeError:  # the reader, such as head, has seen enough
+        return 1
     except (InputError, JobError, OSError, KeyboardInterrupt) as error:
         if launched().rank == 0 or not isinstance(error, InputError):
             print(account_of(error), file=sys.stderr)

@@ -1,5 +1,6 @@
 """The errors that users can cure, and the words that help them to."""
 
+import re
 import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -32,5 +33,10 @@ def listing(names: Iterable[str], limit: int = 12) -> str:
 def did_you_mean(name: str, choices: Iterable[str]) -> str:
     """A sentence that offers the closest choice, with a leading space; empty if none is close."""
     spelling = {choice.lower(): choice for choice in choices}
-    close = get_close_matches(name.lower(), spelling, n=1, cutoff=0.7)
+    reordered = [choice for choice in spelling if _words(choice) == _words(name)]
+    close = reordered or get_close_matches(name.lower(), spelling, n=1, cutoff=0.7)
     return f" Did you mean '{spelling[close[0]]}'?" if close else ""
+
+
+def _words(name: str) -> list[str]:
+    return sorted(re.split(r"[\W_]+", name.lower()))

@@ -12,10 +12,16 @@ import numpy as np
 import polars as pl
 
 import cnnfd
+from cnnfd.aero.performance import HEADLINE
 from cnnfd.data.table import write_csv
 
 JOBS = Path(__file__).resolve().parent
-COMPRESSORS = {"off_design": "three-stage", "design": "three-stage", "transfer": "two-stage"}
+COMPRESSORS = {
+    "off_design": "three-stage",
+    "design": "three-stage",
+    "third_map": "three-stage",
+    "transfer": "two-stage",
+}
 PART_SIZE = 20
 BITS = 15  # of each mantissa: a relative error of 1.5e-5
 NOISE_CASES = 3
@@ -113,7 +119,7 @@ class Study:
                 for word, end in (("predicted", ""), ("low", "_low"), ("high", "_high"))
             }
             for row in range(len(cases))
-            for name in ("mass_flow", "pressure_ratio", "polytropic_efficiency")
+            for name in HEADLINE
         ]
         return pl.DataFrame(lines)
 

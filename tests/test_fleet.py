@@ -110,9 +110,11 @@ def test_offsets_schedules_and_the_baseline_fill_in(refused):
         points="point,rpm,offset.clearance.R1,inlet_total_temperature\ndesign,7800,-1e-4,288.15\nslow,7400,-1e-4,288.15\n",
         schedule="rpm;throttle\n8200;0,04\n7000;-0,11\n",
     )
-    assert performance(schedule="schedule.csv")["mass_flow"].to_numpy() == pytest.approx(plain[:2], rel=1e-6)
+    table = performance(schedule="schedule.csv")
+    assert table["mass_flow"].to_numpy() == pytest.approx(plain[:2], rel=1e-6)
+    assert table["throttle"].to_list() == pytest.approx([0, -0.05], abs=1e-6)
     write(points="point,rpm,inlet_total_temperature\nhot,7100,310\n")
-    refused(command("--schedule", "schedule.csv"), "corrected speed of 6845", "Extend the schedule")
+    refused(command("--schedule", "schedule.csv"), "corrected speed of 6845", "extend the schedule")
     write(builds=BUILDS, points="point,rpm\na,7800")
     assert performance(fill_baseline=True)["throttle"][0] == cnnfd.Model.load("model").baseline_inputs["throttle"]
 
@@ -160,7 +162,7 @@ def test_verdicts_probabilities_and_blame(capsys):
         limits=f"limits: [{{quantity: polytropic_efficiency, point: design, min: {(value + low) / 2}}}]",
     )
     assert cnnfd.cli.main(command("--limits", "limits.yaml")) == 0
-    assert "Check the values and units of clearance.R1" in capsys.readouterr().err
+    assert "Extrapolating in clearance.R1" in capsys.readouterr().err
     found = pl.read_csv("out/verdicts.csv")
     assert found["verdict"].to_list() == ["pass", "pass", "too close to call", "fail", "no verdict", "no verdict"]
     assert found["probability"][2] == pytest.approx(student(5).cdf(student(5).ppf(0.95) / 2), abs=0.015)

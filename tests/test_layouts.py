@@ -461,6 +461,14 @@ def test_faults_are_refused_by_name(fault, words):
         read()
 
 
+@pytest.mark.parametrize("factor", [2, 3])
+def test_a_multiple_of_the_blade_count_is_refused(factor):
+    STAGE.write(FILE)
+    rows = STAGE.machine()["rows"]
+    with pytest.raises(cnnfd.InputError, match=r"behind R1, .*Correct 'blades'"):
+        read(rows=[rows[0] | {"blades": factor * rows[0]["blades"]}, rows[1]])
+
+
 def test_a_hole_that_an_overlap_makes_up_for_is_found():
     halves = {
         name + side: {k: v[:, :, part] for k, v in arrays.items()}

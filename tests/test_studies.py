@@ -45,6 +45,9 @@ def test_derivatives_and_shares_match_the_closed_form():
     lines = {row["input"]: row for row in tables.inputs.filter(quantity="mass_flow").to_dicts()}
     slopes = {"rpm": 0.003 * (1 - 0.2 * throttle - 5 * gap), "throttle": -0.0006 * rpm, "clearance.R1": -0.015 * rpm}
     assert {name: line["derivative"] for name, line in lines.items()} == pytest.approx(slopes, rel=0.04)
+    ends = tables.inputs.filter(quantity="polytropic_efficiency", input="throttle")["at_low", "at_high"].row(0)
+    changes = [efficiency(rpm, end, gap) - efficiency(rpm, throttle, gap) for end in np.sort(model.seen[:, 1])[[0, -1]]]
+    assert ends == pytest.approx(changes, abs=3e-4) and max(ends) < 0  # it falls both ways
 
     # Efficiency is 0.92 - 0.3 throttle^2 - 12 clearance, less the stator's loss; so take the exact function.
     draws = model.seen[:, :3].min(axis=0) + np.ptp(model.seen[:, :3], axis=0) * (np.arange(12)[:, None] + 0.5) / 12

@@ -223,7 +223,7 @@ class Machine(Section):
         return stages
 
     def layout(self) -> dict[str, Any]:
-        """What two datasets must share to serve one model; where the planes were cut is left out."""
+        """What two datasets must share to serve one model, besides the places of their planes."""
         return {
             "rows": [(row.name, row.blades, row.rotating) for row in self.rows],
             "gas": self.fluid,

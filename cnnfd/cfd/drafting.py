@@ -184,6 +184,10 @@ def _swept(volumes: list[Placed], sense: int, remarks: list[str]) -> tuple[Any, 
                 "exit": station([f.after for f in found]),
             }
         )
+    remarks.append(
+        "Stations are in the middle of each gap. To match the solver's own performance, put the inlet and the last "
+        "exit where it takes its averages."
+    )
     return station([found[0].before for found in (hub, middle, casing)]), rows
 
 
@@ -277,7 +281,7 @@ def _gas(zones: list[Placed], remarks: list[str]) -> Any:
     if len(found) < 2:
         unknown = " or ".join(name for name in ratios if name not in found)
         remarks.append(
-            f"gas: the file does not show {unknown}. Give the solver's own values, or 'air' if it used cp(T)."
+            f"gas: {unknown} could not be read off the file. Give the solver's own values, or 'air' if it used cp(T)."
         )
     return {"cp": round(constant * gamma / (gamma - 1), 2), "gamma": round(gamma, 4)}
 

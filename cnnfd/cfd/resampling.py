@@ -20,6 +20,7 @@ from cnnfd.errors import InputError
 COVERAGE_TOLERANCE = 3e-3
 AXISYMMETRY_TOLERANCE = 0.01
 CIRCLES = 128
+NARROW = 4  # passages
 FAINTEST_WAKE = 0.005  # of the mass flux
 
 
@@ -47,7 +48,8 @@ def sampled(surface: list[np.ndarray], blades: int, grid: Grid, has_wakes: bool 
     if abs(covered / passages - 1) > COVERAGE_TOLERANCE:
         raise InputError(
             f"the surface covers {covered:.3f} passages of a row of {blades} blades (one passage of "
-            f"{blades / covered:.1f}). Correct 'blades', or move the station into the gap behind the row"
+            f"{blades / covered:.1f}). Correct 'blades', or move the station into the gap behind the row: it may cut "
+            "the blades, or lie in the next row's domain"
         )
     if mass_flow <= 0:
         raise InputError("the net flow is backwards. Reverse 'axis' in the machine file, such as x to -x")
@@ -74,12 +76,15 @@ def _check_count(sets: tuple[np.ndarray, ...], radii: np.ndarray, passages: int,
     repeats = np.arange(1, min(4 * passages, len(angle) // 2) + 1)  # in the sector
     power = 2 * np.abs(np.exp(1j * np.outer(repeats * blades / passages, angle)) @ (share * ripple)) ** 2
     # Slower changes are inlet distortion.
-    passing = power * (repeats > passages / 2)
-    if passing.max(initial=0) > max(FAINTEST_WAKE**2, 20 * power[repeats % passages == 0].sum()):
+    passing, is_harmonic = power * (repeats > passages / 2), repeats % passages == 0
+    if passing.max(initial=0) > max(FAINTEST_WAKE**2, 20 * power[is_harmonic].sum()):
         raise InputError(
             f"the flow repeats {repeats[passing.argmax()] * blades / passages:.4g} times in a turn, and not {blades} "
             "times. Correct 'blades'"
         )
+    # A multiple of the true count fits the wakes' higher harmonics. A narrow sector has no distortion to mislead.
+    if passages <= NARROW and power[~is_harmonic].sum() > max(FAINTEST_WAKE**2, 0.75 * power[is_harmonic].sum()):
+        raise InputError(f"with {blades} blades the surface has {passages} passages, but they differ. Correct 'blades'")
 
 
 def conserving(planes: list[Sampled]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -212,9 +212,8 @@ def _static_state(
             return density * gas.R * temperature, temperature
         if pt is not None:
             return gas.accelerated(pt, gas.heated(temperature, kinetic), kinetic)
-    raise _incomplete(
-        zone, "two of Pressure, Temperature and Density, or both stagnation values in the velocity's frame"
-    )
+    needed = "two of Pressure, Temperature and Density, or both stagnation values in the velocity's frame"
+    raise _incomplete(zone, needed + " (total energy serves only if 'gas' has a constant cp)" * (not gas.is_perfect))
 
 
 def _incomplete(zone: Zone, needed: str) -> InputError:

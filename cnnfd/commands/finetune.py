@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 class Finetune(train.Fitting):
     """Adapt a model to new cases, of the same machine or of another with other rows, inputs and grid.
 
-    The new model takes the new data's baseline, and its intervals and range of validity are the new data's.
+    Its intervals and range of validity are the new data's. So is its baseline, unless only the earlier model of the
+    same machine has a named one.
     """
 
     model: Path

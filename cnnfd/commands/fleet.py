@@ -10,7 +10,7 @@ from pydantic.dataclasses import dataclass
 
 from cnnfd.batch.work import Work
 from cnnfd.commands.job import SETTINGS, Job
-from cnnfd.commands.points import AtPoints, check_files, read_bounds
+from cnnfd.commands.points import AtPoints, check_files, check_limits, read_bounds
 from cnnfd.errors import InputError, did_you_mean, listing
 
 if TYPE_CHECKING:
@@ -52,6 +52,7 @@ class Results(NamedTuple):
     performance: pl.LazyFrame  # it may be larger than memory
     verdicts: pl.DataFrame | None
     remarks: list[str]
+    basis: str
 
 
 def check(settings: Fleet) -> tuple[Model, Sheet, Roster, OutputFolder]:
@@ -68,10 +69,7 @@ def check(settings: Fleet) -> tuple[Model, Sheet, Roster, OutputFolder]:
         )
     roster = settings.roster(model, builds, settings.fill_baseline)
     if settings.limits:
-        from cnnfd.data.yaml_file import read_yaml
-        from cnnfd.studies.limits import LimitFile, require_points
-
-        require_points(read_yaml(settings.limits, LimitFile).limits, roster, str(settings.limits))
+        check_limits(settings.limits, model, builds, roster)
     folder = settings.folder([CSV, PARQUET, REPORT, *[VERDICTS] * bool(settings.limits)])
     require_room(folder, BYTES_A_CASE * len(roster.builds) * len(roster.points))
     return model, builds, roster, folder
@@ -176,7 +174,7 @@ def _gather(
     summary = FleetSummary(model, roster, bounds, effects, pl.concat(sample), verdicts, settings.explain)
     write_bytes(settings.output / REPORT, fleet_page(summary, remarks, record).encode())
     parts.remove()
-    return Results(pl.scan_parquet((settings.output / PARQUET).absolute(), glob=False), verdicts, remarks)
+    return Results(pl.scan_parquet((settings.output / PARQUET).absolute(), glob=False), verdicts, remarks, roster.basis)
 
 
 def _remarks(troubles: pl.DataFrame, total: int, along: object) -> list[str]:
@@ -192,10 +190,9 @@ def _remarks(troubles: pl.DataFrame, total: int, along: object) -> list[str]:
     ]
     if len(outside := ordered.filter(names.is_not_null(), (pl.col("status") == "ok") | (names != str(along)))):
         inputs = outside["extrapolating_inputs"].str.split("; ").explode().unique(maintain_order=True)
-        remarks.insert(
-            0,
-            f"Extrapolating, so not to be trusted: {counted(outside)}. Check the values and units of "
-            f"{listing(inputs)}.",
+        blamed = listing(name for name in inputs if name != along or outside["status"].eq("ok").any())
+        remarks.append(
+            f"Extrapolating in {blamed}, so not to be trusted: {counted(outside)}. Check the values and units."
         )
     return remarks
 
@@ -206,7 +203,7 @@ def show(settings: Fleet, results: Results) -> None:
     from cnnfd.commands import terminal
 
     count = results.performance.select(pl.len()).collect().item()
-    terminal.say(f"Wrote {settings.output / CSV} and .parquet. Cases: {count}.")
+    terminal.say(f"Wrote {settings.output / CSV} and .parquet. Cases: {count}. {results.basis}")
     if results.verdicts is not None:
         counts = results.verdicts["verdict"].value_counts(sort=True).rows()
         terminal.say(f"Wrote {settings.output / VERDICTS}. {', '.join(f'{v}: {n}' for v, n in counts).capitalize()}.")

@@ -37,13 +37,15 @@ class Contents(NamedTuple):
 
 def run(settings: Inspect) -> Contents:
     from cnnfd.data.dataset import is_dataset
-    from cnnfd.files import refuse_overwrite, write_bytes
+    from cnnfd.files import write_bytes
 
     path = settings.path
     if not path.exists():
         raise InputError(f"{path}: there is no such file or folder. Check the path")
     if settings.output and settings.output.exists() and not settings.overwrite:
-        raise refuse_overwrite(settings.output)
+        raise InputError(
+            f"{settings.output}: it exists, and may hold your edits. Choose another output, or pass --overwrite"
+        )
     if path.suffix == ".safetensors" or any(path.glob("*.safetensors")):
         contents = _of_model(path if path.is_dir() else path.parent)
     else:

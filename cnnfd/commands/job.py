@@ -143,5 +143,9 @@ class Job(Generic[Arguments, Result]):
         if problem["type"] == "unexpected_keyword_argument":
             return f"'{name}' is no setting. Use one of {listing(names, 50)}.{did_you_mean(name, names)}"
         if problem["type"] == "missing":
-            return f"'{name}' is missing. Give it"
-        return f"'{name}' cannot be {problem['input']!r}: {message[0].lower()}{message[1:]}"
+            return (
+                f"'{name}' is missing. Give it by name" if isinstance(place, str) else f"'{name}' is missing. Give it"
+            )
+        if problem["type"] == "path_type":
+            return f"'{name}' is a path, and cannot be a {type(problem['input']).__name__}. Give its file or folder"
+        return f"'{name}' cannot be {problem['input']!r:.200}: {message[0].lower()}{message[1:]}"

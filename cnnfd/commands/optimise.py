@@ -42,13 +42,14 @@ class Optimum(NamedTuple):
     performance: pl.DataFrame  # with the changes from the baseline build
     quantity: str
     varied: list[str]
+    at_edge: list[str]  # those that the training range stopped
 
 
 def check(settings: Optimise) -> tuple[Model, Goal, Roster, np.ndarray, np.ndarray, OutputFolder]:
     """Also gives the varied inputs' indices, and their bounds (2, variable)."""
     import numpy as np
 
-    from cnnfd.data.sheets import Sheet
+    from cnnfd.data.sheets import TARGETS, Sheet
     from cnnfd.data.yaml_file import read_yaml
     from cnnfd.studies.limits import require_points
     from cnnfd.studies.optimisation import Goal
@@ -81,6 +82,11 @@ def check(settings: Optimise) -> tuple[Model, Goal, Roster, np.ndarray, np.ndarr
         model, Sheet(str(settings.goal), ["baseline"], columns, {n: inputs.names[i] for n, i in names.items()})
     )
     require_points(goal.limits, roster, str(settings.goal), goal.at)
+    counted = [roster.point_labels.index(label) for label in goal.at or roster.point_labels]
+    if goal.quantity in TARGETS and (roster.targets[counted] == TARGETS.index(goal.quantity)).all():
+        raise InputError(
+            f"{settings.points}: it fixes {goal.quantity}, so that cannot be optimised. Give another target"
+        )
     return (
         model,
         goal,
@@ -118,7 +124,12 @@ def run(settings: Optimise) -> Optimum:
         performance.append(fleet.table(model, optimum, result))
         cases.append(result.inputs[0])
     table = model.case_table([f"optimum-{label}" for label in whole.point_labels], np.vstack(cases))
-    found = Optimum(table, pl.concat(performance), goal.quantity, [model.frame.inputs.names[i] for i in variables])
+    inputs, values = model.frame.inputs, model.frame.inputs.corrected(np.vstack(cases))
+    is_at_edge = (np.minimum(values - inputs.low, inputs.high - values) < 1e-3 * (inputs.high - inputs.low)).any(axis=0)
+    varied, at_edge = (
+        [inputs.names[index] for index in some] for some in (variables, variables[is_at_edge[variables]])
+    )
+    found = Optimum(table, pl.concat(performance), goal.quantity, varied, at_edge)
     folder.claim(settings.record(model))
     write_csv(settings.output / CASES, found.cases)
     write_csv(settings.output / PERFORMANCE, found.performance)
@@ -126,20 +137,26 @@ def run(settings: Optimise) -> Optimum:
 
 
 def show(settings: Optimise, optimum: Optimum) -> None:
+    from cnnfd.aero.similarity import unit
     from cnnfd.commands import terminal
     from cnnfd.report.summary import figures, title
 
     shown = optimum.cases.unique(optimum.varied, keep="first", maintain_order=True).head(6)
     header = ["Input", *(shown["case"].str.strip_prefix("optimum-") if len(shown) > 1 else ["Optimum"])]
     terminal.table(header, [[name, *(figures(value, 4) for value in shown[name])] for name in optimum.varied[:20]])
-    unit, factor = (", pt", 100) if optimum.quantity.endswith("efficiency") else ("", 1)
+    measure, factor = ("pt", 100) if optimum.quantity.endswith("efficiency") else (unit(optimum.quantity), 1)
     columns = [f"{optimum.quantity}_change{end}" for end in ("", "_low", "_high")]
     lines = [
         [point, *(figures(value and factor * value) for value in values)]
         for point, *values in optimum.performance["point", *columns].head(10).rows()
     ]
-    terminal.table(["Point", f"{title(optimum.quantity)} over the baseline's{unit}", "From", "To"], lines)
-    terminal.say(f"Wrote {settings.output / CASES} and {PERFORMANCE}. Confirm the optimum with CFD.")
+    terminal.table(
+        ["Point", f"{title(optimum.quantity)} over the baseline's, {measure}".rstrip(", "), "From", "To"], lines
+    )
+    terminal.say(f"Wrote {settings.output / CASES} and {PERFORMANCE}.")
+    if optimum.at_edge:
+        terminal.say(f"At the edge of the training range: {listing(optimum.at_edge, 6)}.")
+    terminal.say("Confirm the optimum with CFD. A search finds where a model is too hopeful, so expect a smaller gain.")
 
 
 optimise = Job(Optimise, show, run=run, check=check, check_early=check_files)

@@ -76,6 +76,7 @@ def _gather(settings: Preprocess, archive: Archive) -> Dataset:
 
     labels, set_aside = archive.cases.labels, archive.set_aside()
     _report_set_aside(settings, set_aside, len(labels))
+    _report_shared_files(archive)
     record = provenance(asdict(settings), [settings.cases, settings.machine]) | {"set_aside": set_aside}
     dataset = archive.gather([row for row, label in enumerate(labels) if label not in set_aside], record)
     write_csv(settings.output.with_suffix(".csv"), dataset.performance())
@@ -96,6 +97,17 @@ def _report_set_aside(settings: Preprocess, set_aside: dict[str, str], total: in
             f"{settings.cases}: {len(set_aside)} of {total} cases were set aside, and {allowed} may be. "
             "Cure them or raise --max-set-aside, then run again; the finished cases are kept"
         )
+
+
+def _report_shared_files(archive: Archive) -> None:
+    from cnnfd.commands import terminal
+
+    first: dict[Path, int] = {}
+    labels, values = archive.cases.labels, archive.cases.values
+    for row, part in enumerate(archive.parts):
+        if (values[other := first.setdefault(part.source, row)] != values[row]).any():
+            terminal.warn(f"'{labels[other]}' and '{labels[row]}' differ in their inputs but name one file. Check it.")
+            return
 
 
 def show(settings: object, dataset: Dataset) -> None:

@@ -138,10 +138,10 @@ def show(settings: Sensitivity, tables: Tables) -> None:
 
     leading = tables.inputs.filter(quantity="polytropic_efficiency").head(8)
     lines = [
-        [name, figures(over and 100 * over, 2), f"{100 * share:.1f}"]
-        for name, over, share in leading["input", "over_range", "total_share"].rows()
+        [name, *(figures(end and 100 * end, 2) for end in ends), f"{100 * share:.1f}"]
+        for name, *ends, share in leading["input", "at_low", "at_high", "total_share"].rows()
     ]
-    terminal.table(["Input", "Efficiency over its range, pt", "Share of variance, %"], lines)
+    terminal.table(["Input", "Efficiency at its lowest, pt", "At its highest", "Share of variance, %"], lines)
     terminal.say(f"Wrote {settings.output / INPUTS} and {ROWS}.\nReport: {settings.output / REPORT}")
     for remark in tables.remarks:
         terminal.warn(remark)

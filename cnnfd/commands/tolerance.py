@@ -8,7 +8,7 @@ from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from cnnfd.commands.job import SETTINGS, Job
-from cnnfd.commands.points import AtPoints, check_files, read_bounds
+from cnnfd.commands.points import AtPoints, check_files, check_limits, read_bounds
 from cnnfd.errors import InputError, listing
 
 if TYPE_CHECKING:
@@ -48,7 +48,8 @@ def check(settings: Tolerance) -> tuple[Model, Space, Roster, OutputFolder]:
 
     model = Model.load(settings.model)
     space = read_space(settings.tolerances, "builds", BUILDS)
-    roster = settings.roster(model, Sheet.drawn(space, settings.tolerances, model.machine))
+    roster = settings.roster(model, builds := Sheet.drawn(space, settings.tolerances, model.machine))
+    check_limits(settings.limits, model, builds, roster)
     return model, space, roster, settings.folder([YIELD, *[FACTORS, WIDEST] * bool(settings.target_yield)])
 
 
@@ -84,10 +85,10 @@ def run(settings: Tolerance) -> Tables:
     for name, shape in (("scaled", found["given"]), ("widest", study.balanced)) if settings.target_yield else ():
         if (factors := study.widest(settings.target_yield or 0, shape)) is None:
             nominal = study.summary(1e-3 * found["given"])
+            blamed = settings.tolerances if nominal["not_judged"] > 0.5 else settings.limits
             raise InputError(
-                f"{settings.limits}: no tolerances reach the target: with next to none the yield is "
-                f"{nominal['yield']:.3f}, "
-                f"and {nominal['not_judged']:.0%} of builds extrapolate. Check the limits and the nominal values"
+                f"{blamed}: no tolerances reach the target: with next to none the yield is {nominal['yield']:.3f}, and "
+                f"{nominal['not_judged']:.0%} of builds extrapolate. Check the limits, and the nominal values' units"
             )
         found[name] = factors
     if "widest" in found and np.log(found["widest"]).sum() < np.log(found["scaled"]).sum():
@@ -100,6 +101,7 @@ def run(settings: Tolerance) -> Tables:
         table = table.with_columns(at_edge_of_data=found["widest"] >= study.ceiling)
         write_csv(settings.output / FACTORS, table)
         content = study.scaled(found["widest"]).model_dump(mode="json", exclude_defaults=True)
+        content["baseline"] = space.baseline
         write_bytes(
             settings.output / WIDEST, yaml.safe_dump(content, sort_keys=False, default_flow_style=None).encode()
         )

@@ -9,6 +9,7 @@ from pydantic.dataclasses import dataclass
 
 from cnnfd.batch.ranks import export_for_torch, launched
 from cnnfd.commands.job import SETTINGS, Job
+from cnnfd.errors import listing
 from cnnfd.schema import Listed
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 METRICS = "metrics.csv"
 PREVIOUS = "previous"
+POOR = 0.5  # R²
 
 
 @dataclass(frozen=True, config=SETTINGS)
@@ -141,14 +143,24 @@ def show(settings: Fitting, model: Model) -> None:
 
     import polars as pl
 
+    from cnnfd.aero.performance import HEADLINE
     from cnnfd.commands import terminal
     from cnnfd.report.summary import headline
 
     sides, method = Counter(model.record["split"].values()), model.record["method"]
     counts = ", ".join(f"{sides[side]} {side}" for side in ("train", "validation", "test") if sides[side])
     basis = "Cross-validated errors" if method == "modal" else "Errors on the validation cases"
-    terminal.say(f"Wrote {settings.output}: {method}, with cases {counts}.\n{basis}:")
-    terminal.table(*headline(pl.read_csv(settings.output / METRICS, infer_schema_length=None)))
+    terminal.say(f"{settings.output}: {method}, with cases {counts}. Its baseline is '{model.record['baseline']}'.")
+    quantities = dict.fromkeys(name.quantity for name in model.frame.problem.features)
+    terminal.say(f"It learnt from {listing(quantities, 30)}.\n{basis}:")
+    metrics = pl.read_csv(settings.output / METRICS, infer_schema_length=None)
+    terminal.table(*headline(metrics))
+    poor = metrics.filter(pl.col("quantity").is_in(HEADLINE), pl.col("r2") < POOR, level="overall", place="all")
+    if len(poor):
+        terminal.warn(
+            f"The model explains less than half of the variation in {listing(poor['quantity'])}. "
+            "Look for a missing input, or for a wrong or unconverged case: 'cnnfd evaluate' lists the worst."
+        )
 
 
 train = Job(

@@ -1,5 +1,6 @@
 """The case table: which columns are inputs, and what each input's name says about it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +18,7 @@ BOOKKEEPING = ("case", "file", "split", "group")
 INLET = ("inlet_total_pressure", "inlet_total_temperature")
 EXIT_FLOW = "exit_corrected_flow"
 RESULTS = {name + end for name in (*OVERALL, "efficiency") for end in ("", "_low", "_high")}
-RESULTS |= {"extrapolating", "extrapolating_inputs"}
+RESULTS |= {"extrapolating", "extrapolating_inputs", "pr", "eff", "eta", "eta_p", "eta_poly", "eta_is"}
 MAX_INPUTS = 5000
 
 
@@ -40,6 +41,8 @@ class InputName(NamedTuple):
         rows = {row.lower(): row for row in machine.row_names}
         if len(rest) == 1 and rest[0].lower() in bleeds:
             return cls(f"{quantity}.{bleeds[rest[0].lower()]}")
+        if re.search(r"[\[(].*[\])]$", name) and rest[0].lower() not in rows:
+            raise InputError("names take no unit. Remove it, and give the values in the unit of the training cases")
         if not quantity or len(rest) > 2 or not all(part.isdecimal() for part in rest[1:]):
             raise InputError("name an input QUANTITY, QUANTITY.ROW or QUANTITY.ROW.SECTION, such as camber.R1.3")
         if rest[0].lower() not in rows:

@@ -19,7 +19,7 @@ def merged(datasets: list[Dataset]) -> tuple[list[Dataset], Cases]:
     known: dict[str, tuple[Dataset, bytes]] = {}
     for dataset in datasets:
         dataset.require_cfd()
-        dataset.require_layout(first.machine, str(first.path))
+        dataset.require_layout(first.machine, first.annulus, str(first.path))
         own = [name.lower() for name in dataset.cases.names]
         if odd := sorted(set(own) ^ set(names)):
             raise InputError(

@@ -1,6 +1,6 @@
 """Tables of builds, of operating points and of vane schedules, as files or as sampling plans."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +23,11 @@ class Sheet:
     columns: dict[str, np.ndarray]
     spelling: dict[str, str] = field(default_factory=dict)
     notes: dict[str, list[str]] = field(default_factory=dict)
+    assumed: tuple[str, ...] = ()  # the columns whose value for the baseline build is only the middle of a tolerance
+
+    @property
+    def file(self) -> str:
+        return self.source.partition(", line")[0]
 
     @classmethod
     def of(cls, table: Table, label: str, machine: Machine, may_be_blank: bool) -> "Sheet":
@@ -43,7 +48,11 @@ class Sheet:
 
     @classmethod
     def drawn(cls, space: Space, source: Path, machine: Machine) -> "Sheet":
-        return cls.of(table_of(space.draws("build"), "build", str(source)), "build", machine, False)
+        sheet = cls.of(table_of(space.draws("build"), "build", str(source)), "build", machine, False)
+        if "baseline" in space.model_fields_set:
+            return sheet
+        unstated = {c for name, one in space.inputs.items() if one.baseline is None for c in one.columns(name)}
+        return replace(sheet, assumed=tuple(name for name, spelt in sheet.spelling.items() if spelt in unstated))
 
 
 def read_builds(path: Path, machine: Machine) -> Sheet:

@@ -21,6 +21,7 @@ TITLE_LINES = 50
 CELLS_AT_ONCE = 500_000
 SUM = r"((grand )?totals?|sum):?"
 FORMULA_START = r"[=+\-@\t\r]"
+MISSING = r"(?i)^(#?n/a|na|nan)?$"
 BREAK = re.compile(r"[\0\r\n]")
 PLAIN_NUMBER = r"^-\d+(\.\d+)?([eE][+-]?\d+)?$"
 DECIMAL_COMMA = r"^[+-]?\d*,\d+([eE][+-]?\d+)?$"
@@ -67,7 +68,7 @@ class Table:
             values = text.cast(pl.Float64, strict=False).to_numpy()
         is_bad = ~np.isfinite(values)
         if may_be_blank and is_bad.any():
-            is_bad &= text.select(pl.all() != "").to_numpy()
+            is_bad &= text.select(~pl.all().str.contains(MISSING)).to_numpy()
         for row, index in np.argwhere(is_bad)[:1].tolist():
             cell = self.text(columns[index])[row]
             if not cell:
@@ -81,9 +82,12 @@ class Table:
 
 
 def _has_decimal_commas(cells: pl.Series) -> bool:
-    """True if no cell has a point, and some comma cannot be a thousands separator."""
+    """True if no number has a point, and some comma cannot be a thousands separator."""
     certain = cells.str.contains(DECIMAL_COMMA) & ~cells.str.contains(THOUSANDS)
-    return certain.any() and not cells.str.contains(".", literal=True).any()
+    return (
+        certain.any()
+        and not (cells.str.contains(".", literal=True) & cells.cast(pl.Float64, strict=False).is_not_null()).any()
+    )
 
 
 def read_table(path: Path, *labels: str) -> Table:
@@ -160,9 +164,13 @@ def _body(
     return [column.rechunk().str.strip_chars() for column in columns], lines
 
 
-def table_of(columns: pl.DataFrame | Mapping[str, Any], label: str, source: str = "the table") -> Table:
+def table_of(
+    columns: pl.DataFrame | Mapping[str, Any] | list[dict[str, Any]], label: str, source: str = "the table"
+) -> Table:
     """A table given in Python. Single values serve every row, and rows without labels are numbered."""
-    if not isinstance(columns, pl.DataFrame):
+    if isinstance(columns, list):
+        columns = pl.DataFrame(columns, strict=False, infer_schema_length=None)
+    elif not isinstance(columns, pl.DataFrame):
         try:
             arrays = np.broadcast_arrays(*(np.atleast_1d(columns[name]) for name in columns))
             columns = pl.DataFrame(
@@ -222,7 +230,8 @@ def _check_labels(table: Table, label: str) -> None:
     rows: dict[str, int] = {}
     for row, text in enumerate(table.text(label)):
         if not text or BREAK.search(text):
-            raise table.refusal("the label is blank or breaks the line. Give each row its own", row, label)
+            cure = "Give each row its own" + ", or remove this one if it holds units" * (row == 0)
+            raise table.refusal(f"the label is blank or breaks the line. {cure}", row, label)
         if rows.setdefault(text, row) != row:
             first = table.lines[rows[text]]
             raise table.refusal(f"'{text}' is already on line {first}. Give each row its own label", row, label)

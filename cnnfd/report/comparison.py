@@ -1,6 +1,7 @@
 """Several evaluations side by side, and as learning curves."""
 
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -29,8 +30,15 @@ def comparison(metrics: pl.DataFrame) -> dict[str, float]:
 
 
 def as_text(table: pl.DataFrame) -> TextTable:
-    rows = [[line["model"], str(line["cases"]), *(figures(line[c], 2) for c in SCORES)] for line in table.to_dicts()]
-    return ["Model", "Cases", *(heading for heading, *_ in SCORES.values())], rows
+    rows = [
+        [_tail(line["evaluation"]), line["model"], str(line["cases"]), *(figures(line[column], 2) for column in SCORES)]
+        for line in table.to_dicts()
+    ]
+    return ["Evaluation", "Model", "Cases", *(heading for heading, *_ in SCORES.values())], rows
+
+
+def _tail(path: str) -> str:
+    return "/".join(Path(path).parts[-2:])
 
 
 def comparison_page(table: pl.DataFrame, record: dict[str, Any]) -> str:

@@ -13,7 +13,6 @@ from cnnfd.report.canvas import PREDICTED, picture
 from cnnfd.report.page import Section, page
 from cnnfd.studies.fleet_summary import Detail, FleetSummary
 from cnnfd.studies.pass_off import PASS
-from cnnfd.studies.roster import BASELINE
 
 MOST_PANELS, MOST_BUILDS, MOST_BARS = 9, 10, 15
 
@@ -21,7 +20,7 @@ MOST_PANELS, MOST_BUILDS, MOST_BARS = 9, 10, 15
 def fleet_page(fleet: FleetSummary, remarks: list[str], record: dict[str, Any]) -> str:
     roster, focus = fleet.roster, fleet.roster.point_labels[fleet.focus]
     sections = [] if fleet.verdicts is None else [_pass_off(fleet, fleet.verdicts)]
-    text = "Bands leave out the builds that extrapolate."
+    text = "The crosses leave out the builds that extrapolate."
     if roster.line:
         text += (
             " The limit line joins the last converged training cases towards stall. It is not a prediction of surge."
@@ -29,10 +28,7 @@ def fleet_page(fleet: FleetSummary, remarks: list[str], record: dict[str, Any]) 
     sections.append(
         Section("Map", text, [picture(partial(fleet_plots.compressor_map, summary=fleet), 7, "The compressor map.")])
     )
-    panels = [(name, fleet.focus) for name in HEADLINE]
-    if fleet.bounds:
-        limited = dict.fromkeys((b.name, b.point) for b in fleet.bounds.each if b.name in fleet.sample.columns)
-        panels = list(limited)[:MOST_PANELS] or panels
+    panels = fleet.limited[:MOST_PANELS] or [(name, fleet.focus) for name in HEADLINE]
     draw = partial(fleet_plots.histograms, summary=fleet, panels=panels)
     pictures = [picture(draw, 2.8 * -(-len(panels) // 3), "The builds' results. Any limits are in orange.")]
     if rows := len(fleet.tornado(HEADLINE[0])[0]):
@@ -41,10 +37,7 @@ def fleet_page(fleet: FleetSummary, remarks: list[str], record: dict[str, Any]) 
     sections.append(Section("Scatter", f"From {fleet.trusted['build'].n_unique()} builds.", pictures))
     sections += [_detail(fleet.detail)] if fleet.detail else []
     lead = f"Builds: {len(roster.builds)}. Points: {len(roster.points)}. Method: {fleet.model.record['method']}."
-    lead += " The baseline build is " + (
-        "the one labelled baseline." if BASELINE in map(str.lower, roster.build_labels) else "the model's."
-    )
-    return page("Fleet", lead, remarks, sections, record)
+    return page("Fleet", f"{lead} {roster.basis}", remarks, sections, record)
 
 
 def _pass_off(fleet: FleetSummary, verdicts: pl.DataFrame) -> Section:
@@ -73,7 +66,12 @@ def _pass_off(fleet: FleetSummary, verdicts: pl.DataFrame) -> Section:
 def _detail(detail: Detail) -> Section:
     pair = detail.prediction
     plane = 1 + int(np.nan_to_num(np.diff(pair.values["row", "entropy_rise"], axis=0)[0]).argmax())
-    caption = f"Changes from the baseline build. {pair.machine.planes[plane]} is the row whose loss rises most."
+    plane, why = (
+        (pair.machine.planes.index(detail.blamed), "most to blame")
+        if detail.blamed
+        else (plane, "whose loss rises most")
+    )
+    caption = f"Changes from the baseline build. {pair.machine.planes[plane]} is the row {why}."
     return Section(
         f"Build {detail.build} at {detail.point}",
         "From overall performance to the stage, the row, its radial profile and its contour.",
@@ -88,17 +86,18 @@ def sensitivity_page(
     sections = [
         Section(
             summary.title(quantity),
-            "Left: each row's share of the variance, with its interactions. Right: the change, by the derivative, "
-            "over half of an input's training range downwards (grey) and upwards (blue).",
+            "Left: each row's share of the variance, with its interactions. Right: the change as one input goes to "
+            "the low (grey) and the high (blue) end of its training range.",
             [
                 picture(
                     partial(_shares, inputs=inputs.filter(quantity=quantity), rows=rows.filter(quantity=quantity)),
                     4,
-                    "The largest of each.",
+                    f"The {MOST_BARS} largest at most.",
                 )
             ],
         )
         for quantity in HEADLINE
+        if inputs.filter(quantity=quantity)["total_share"].sum()  # a point's target does not vary
     ]
     return page("Sensitivity", lead, remarks, sections, record)
 
@@ -112,7 +111,7 @@ def _shares(figure: Figure, inputs: pl.DataFrame, rows: pl.DataFrame) -> None:
     single = (
         inputs.filter(pl.col("total_share") > 0)
         .drop_nulls("over_range")
-        .top_k(MOST_BARS, by=pl.col("over_range").abs())
+        .top_k(MOST_BARS, by=pl.col("at_low").abs() + pl.col("at_high").abs())
     )
-    ends = np.outer([-0.5, 0.5], single["over_range"].to_numpy())
+    ends = single["at_low", "at_high"].to_numpy().T
     fleet_plots.tornado(right, single["input"].to_list(), ends, inputs["quantity"][0])

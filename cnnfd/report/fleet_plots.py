@@ -29,20 +29,21 @@ def compressor_map(figure: Figure, summary: FleetSummary) -> None:
                 [scale * line[f"{key}_{end}"].to_numpy() for end in ("low", "high")]
                 for key, scale in ((flow, 1), (name, factor))
             )
-            outline = np.array([[*left, *right[::-1]], [*low, *high[::-1]]])
-            axes.fill(*outline[:, np.isfinite(outline).all(axis=0)], color=PREDICTED, alpha=0.2, linewidth=0)
-            axes.plot([left, right], [low, high], color=PREDICTED, linewidth=0.8)
+            axes.plot([left, right], [y, y], [x, x], [low, high], color=PREDICTED, linewidth=1.5)
             axes.plot(x, y, "o-", color=CFD, markersize=3, linewidth=1)
             axes.plot(x[line["outside"]], y[line["outside"]], "o", color=FLAGGED, markersize=4)
             if name == "pressure_ratio" and len(lines) <= MOST_LABELLED and line["line"].n_unique() == 1:
                 axes.annotate(f"{line['speed'][0]:.0f} rpm", (x[-1], y[-1]), (4, -10), textcoords="offset points")
+        if whole := summary.speed_lines:
+            axes.plot(whole[flow].T, factor * whole[name].T, color=BASELINE, linewidth=0.6, zorder=1)
         axes.set_ylabel(label)
     grid[0].plot([], [], "o-", color=CFD, markersize=3, label="Baseline build")
-    grid[0].fill([], [], color=PREDICTED, alpha=0.3, label="5 to 95 % of the builds")
+    grid[0].plot([], [], "+", color=PREDICTED, markersize=10, label="5 to 95 % of the builds")
     if summary.points["outside"].any():
         grid[0].plot([], [], "o", color=FLAGGED, markersize=4, label="Extrapolating")
-    if limit := summary.limit_line:
-        grid[0].plot(limit[flow], limit["pressure_ratio"], "x--", color=BASELINE, label="Last converged CFD, not surge")
+    if whole := summary.speed_lines:
+        limit = whole[flow][:, -1], whole["pressure_ratio"][:, -1]
+        grid[0].plot(*limit, "x--", color=BASELINE, label="Last converged CFD, not surge")
     grid[0].legend()
     grid[1].set_xlabel(shown(flow)[0])
 
@@ -66,7 +67,8 @@ def histograms(figure: Figure, summary: FleetSummary, panels: list[tuple[str, in
         for bound in bounds:
             if (bound.name, bound.point) == (name, point):
                 axes.axvline(factor * bound.value, color=FLAGGED)
-        axes.set(title=summary.roster.point_labels[point], xlabel=label, ylabel="Builds")
+        heading = f"{summary.roster.point_labels[point]}, {summary.points['speed'][point]:.0f} rpm"
+        axes.set(title=heading, xlabel=label, ylabel="Builds")
         axes.xaxis.set_major_locator(MaxNLocator(5))
     for axes in grid[len(panels) :]:
         axes.remove()
@@ -74,9 +76,9 @@ def histograms(figure: Figure, summary: FleetSummary, panels: list[tuple[str, in
 
 def tornado(axes: Axes, names: list[str], ends: np.ndarray, quantity: str) -> None:
     """`ends` is (2, name): the change at each one's low and high end."""
-    (label, factor), order = _change(quantity), np.argsort(np.abs(ends[1] - ends[0]))
-    for end, colour in zip(ends, (BASELINE, PREDICTED), strict=True):
-        axes.barh(np.arange(len(order)), factor * end[order], color=colour)
+    (label, factor), order = _change(quantity), np.argsort(np.abs(ends).sum(axis=0))
+    for end, colour, shift in zip(ends, (BASELINE, PREDICTED), (0.2, -0.2), strict=True):  # both may go one way
+        axes.barh(np.arange(len(order)) + shift, factor * end[order], 0.4, color=colour)
     axes.axvline(0, color=CFD, linewidth=0.8)
     axes.set_yticks(np.arange(len(order)), [names[index] for index in order])
     axes.set_xlabel(label)

@@ -77,8 +77,9 @@ def predictions(performance: pl.DataFrame) -> TextTable:
         cells = {"Case": line["case"] + "\nextrapolating" * line["extrapolating"]}
         for name, (heading, factor) in columns.items():
             value, margin = factor * line[name], factor * (line[f"{name}_high"] - line[name])
-            decimals = min(len(figures(margin, 2).partition(".")[2]), 6)
-            cells[heading] = f"{value:.{decimals}f} ± {margin:.{decimals}f}"
+            is_exact = margin <= 1e-9 * abs(value)  # such as a point's target
+            decimals = len((figures(value, 5) if is_exact else figures(margin, 2)).partition(".")[2][:6])
+            cells[heading] = f"{value:.{decimals}f}" + f" ± {margin:.{decimals}f}" * (not is_exact)
             if f"{name}_cfd" in line:
                 cells[heading] += f"\nCFD {factor * line[f'{name}_cfd']:.{decimals}f}"
         rows.append(cells)

@@ -11,11 +11,12 @@ from cnnfd.aero.performance import HEADLINE
 from cnnfd.aero.similarity import unit
 from cnnfd.data.dataset import Dataset
 from cnnfd.errors import InputError
-from cnnfd.surrogate.fitting import cross_validate, require_copies
+from cnnfd.surrogate.fitting import cross_validate
 from cnnfd.surrogate.method import Progress
 from cnnfd.surrogate.model import Model
 from cnnfd.surrogate.prediction import Prediction, places_of
 from cnnfd.surrogate.quantities import Key, Quantities, quantities
+from cnnfd.surrogate.suitability import require_copies
 
 EVERYWHERE = "all"
 CHANGE, COPIED = "change", "copied"

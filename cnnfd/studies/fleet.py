@@ -145,7 +145,7 @@ def table(model: Model, roster: Roster, result: Answer) -> pl.DataFrame:
                 f"{name}_low": value - result.margins[name],
                 f"{name}_high": value + result.margins[name],
             }
-    numbers["rpm"] = result.inputs[..., names.index("rpm")]
+    numbers |= {names[index]: result.inputs[..., index] for index in (names.index("rpm"), *roster.scheduled)}
     if roster.line:
         position = np.where(result.status >= Status.NO_ROOT, np.nan, result.inputs[..., roster.line.along])
         numbers |= {names[roster.line.along]: position, "limit_margin": limit_margin(model, roster, result)}

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from cnnfd.surrogate.model import Model
 from cnnfd.surrogate.prediction import Prediction
 
 BAND = (0.05, 0.95)
+MOST_LINES, POSITIONS = 12, 15
 MAP = ("corrected_mass_flow", "pressure_ratio", "polytropic_efficiency")
 
 
@@ -26,6 +28,7 @@ class Detail(NamedTuple):
     build: str
     point: str
     prediction: Prediction  # of the baseline build, then of this one
+    blamed: str | None  # the row that did most harm, if it missed a limit
 
 
 @dataclass(frozen=True)
@@ -62,21 +65,31 @@ class FleetSummary:
         ).fill_null(np.nan)
 
     @cached_property
-    def limit_line(self) -> dict[str, np.ndarray] | None:
-        """The baseline build's, at the points' speeds."""
+    def speed_lines(self) -> dict[str, np.ndarray] | None:
+        """(speed, position): the baseline build's, from choke to the limit line, at some of the points' speeds."""
         line, roster = self.roster.line, self.roster
         if line is None:
             return None
         speeds, first = np.unique(self.points["speed"].to_numpy().round(), return_index=True)
-        cases = roster.reference + roster.points[first]
-        cases[:, line.along] = line.at(speeds)[1]
+        some = np.unique(np.linspace(0, len(speeds) - 1, MOST_LINES).round().astype(int))
+        cases = (roster.reference + roster.points[first[some]])[:, None].repeat(POSITIONS, axis=1)
+        cases[..., line.along] = np.linspace(*line.at(speeds[some]), POSITIONS, axis=1)
         return self.model.bare(cases)
+
+    @cached_property
+    def limited(self) -> list[tuple[str, int]]:
+        """Each quantity and point that has a limit and trusted builds. The quantities take turns."""
+        trusted, by_name = set(self.trusted["point"]), dict[str, list[tuple[str, int]]]()
+        for name, point in dict.fromkeys(bound[:2] for bound in (self.bounds.each if self.bounds else ())):
+            if name in self.sample.columns and self.roster.point_labels[point] in trusted:
+                by_name.setdefault(name, []).append((name, point))
+        return [pair for turn in zip_longest(*by_name.values()) for pair in turn if pair]
 
     @cached_property
     def focus(self) -> int:
         """The point that the tornado chart and the detail are for: the first with a limit, or the most efficient."""
-        if self.bounds:
-            return self.bounds.each[0].point
+        if self.limited:
+            return self.limited[0][1]
         efficiency = self.points["polytropic_efficiency"].to_numpy() - self.points["outside"].to_numpy()
         return int(np.nan_to_num(efficiency, nan=-9).argmax())
 
@@ -94,8 +107,7 @@ class FleetSummary:
     def detail(self) -> Detail | None:
         roster, point = self.roster.with_points([self.focus]), self.roster.point_labels[self.focus]
         ranked = self.trusted.filter(point=point).sort("polytropic_efficiency")["build"]
-        if self.verdicts is not None:
-            judged = self.verdicts.filter(pl.col("verdict") != NO_VERDICT)
+        if self.verdicts is not None and len(judged := self.verdicts.filter(pl.col("verdict") != NO_VERDICT)):
             ranked = judged.sort("probability", "room_over_margin")["build"]
         if (build := self.explain or next(iter(ranked), None)) is None:
             return None
@@ -108,4 +120,6 @@ class FleetSummary:
         cases = Cases(["baseline", build], self.model.frame.inputs.names, result.inputs[:, 0], [""] * 2, [""] * 2)
         prediction = self.model.answer(cases, "fields")
         prediction.margins.update({("overall", name): margin[:, 0] for name, margin in result.margins.items()})
-        return Detail(build, point, prediction)
+        blame = "" if self.verdicts is None else self.verdicts.filter(build=build)["rows_to_blame"][0] or ""
+        row = blame.partition("; ")[0].rpartition(" (")[0]
+        return Detail(build, point, prediction, row if row in self.model.machine.row_names else None)

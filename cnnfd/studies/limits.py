@@ -80,6 +80,7 @@ class Bound(NamedTuple):
     point: int
     side: int  # 1 for a least value, and -1 for a greatest
     value: float
+    typed: str  # as the user gave it
 
     @property
     def quantity(self) -> str:
@@ -104,9 +105,8 @@ class Bounds:
                 for key, (number, unit) in limit.amounts.items():
                     is_relative = unit == "%" and key.endswith(CHANGE)
                     value = number * (0.01 if unit else 1) * (baseline[limit.quantity][0, point] if is_relative else 1)
-                    each.append(
-                        Bound(limit.quantity + key[3:], point, 1 if key.startswith("min") else -1, float(value))
-                    )
+                    side, typed = 1 if key.startswith("min") else -1, f"{number:g} {unit}".strip()
+                    each.append(Bound(limit.quantity + key[3:], point, side, float(value), typed))
         for low in each:
             if any(
                 high[:3] == (low.name, low.point, -low.side) and low.side * (low.value - high.value) > 0

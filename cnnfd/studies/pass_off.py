@@ -70,18 +70,24 @@ def verdicts(model: Model, roster: Roster, bounds: Bounds, draws: np.ndarray, re
     names, status = model.frame.inputs.names, result.status[:, bounds.points].max(axis=1)
     outside = result.responsible[:, bounds.points].max(axis=1)
     if roster.line:  # there the status says it better
-        outside[status != Status.OK, roster.line.along] = False
+        outside[np.ix_(status != Status.OK, [roster.line.along, names.index("rpm")])] = False
+    troubled = result.status[:, bounds.points] + result.extrapolating[:, bounds.points] / 2
+    # With changes, a build inherits the baseline build's flags.
+    inherited = answer(model, roster.with_builds(roster.reference[None])).responsible[0, bounds.points].any(axis=0)
+    is_inherited = bounds.has_changes & (inherited & (roster.builds != roster.reference) & outside).any(axis=1)
     causes = pl.DataFrame(
         {
             "blank": named(np.isnan(roster.builds), names),
             "status": pl.Series([None, *(one.text for one in list(Status)[1:])]).gather(status),
             "outside": named(outside, names),
+            "whose": np.where(is_inherited, "the baseline build is extrapolating: ", "extrapolating: "),
+            "point": pl.Series(roster.point_labels).gather(np.array(bounds.points)[troubled.argmax(axis=1)]),
         }
     )
+    where = " at " + pl.col("point") if len(bounds.points) > 1 else ""
     reason = pl.coalesce(
         "not measured: " + pl.col("blank"),
-        "extrapolating: " + pl.col("outside"),
-        "status",
+        pl.coalesce(pl.col("whose") + pl.col("outside"), "status") + where,
         pl.lit("the baseline build has no result"),
     )
     return pl.DataFrame(
@@ -102,7 +108,7 @@ def explained(model: Model, roster: Roster, bounds: Bounds, effects: Effects, fo
     """Puts each build's worst limit in words and, unless it passed, the rows and inputs that pushed it there."""
     worst, is_wanting = found["bound"].to_numpy(), found["verdict"].is_in([FAIL, CLOSE]).to_numpy()
     texts = [
-        f"{bound.name} {'>=' if bound.side > 0 else '<='} {bound.value:.6g} at {roster.point_labels[bound.point]}"
+        f"{bound.name} {'>=' if bound.side > 0 else '<='} {bound.typed} at {roster.point_labels[bound.point]}"
         for bound in bounds.each
     ]
     blame: dict[str, list[str | None]] = {key: [None] * len(found) for key in ("rows_to_blame", "inputs_to_blame")}

@@ -1,6 +1,7 @@
 """Builds x points, never written out: a case's inputs are its build's share plus its point's."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from cnnfd.surrogate.model import Model
 
 NO_TARGET = -1
 BASELINE = "baseline"
+SAME_BUILD = 0.05  # of an input's training range
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Roster:
     targets: np.ndarray  # (point,): which of TARGETS a point is solved for
     target_values: np.ndarray
     line: LimitLine | None
+    scheduled: list[int]  # the inputs that follow a schedule
+    basis: str  # in words: which build is the baseline, and what was taken from the model's
 
     @classmethod
     def of(
@@ -76,7 +80,24 @@ class Roster:
         reference = build_shares[labels.index(BASELINE)] if BASELINE in labels else own * inputs.baseline
         if np.isnan(reference).any():
             raise InputError(f"{builds.source}: the baseline build has a blank. Give all of its values")
-        return cls(builds.labels, build_shares, reference, points.labels, point_shares, targets, target_values, line)
+        columns = {name.removeprefix(OFFSET) for name in schedule.spelling} if schedule else set()
+        scheduled = [index for index, name in enumerate(inputs.names) if name.lower() in columns]
+        models = f"the model's baseline, case '{model.record['baseline']}'"
+        basis = f"The baseline build is {f'that of {Path(builds.file).name}' if BASELINE in labels else models}."
+        if filled := [name for name in inputs.features if name not in owners]:
+            basis += f" From {models}, come {listing(filled, 4)}."
+        return cls(
+            builds.labels,
+            build_shares,
+            reference,
+            points.labels,
+            point_shares,
+            targets,
+            target_values,
+            line,
+            scheduled,
+            basis,
+        )
 
     def with_builds(self, shares: np.ndarray, labels: list[str] | None = None) -> "Roster":
         return replace(self, builds=shares, build_labels=labels or [""] * len(shares))
@@ -84,6 +105,22 @@ class Roster:
     def with_points(self, rows: list[int] | np.ndarray) -> "Roster":
         taken = {name: getattr(self, name)[rows] for name in ("points", "targets", "target_values")}
         return replace(self, point_labels=[self.point_labels[row] for row in rows], **taken)
+
+
+def require_clear_baseline(model: Model, builds: Sheet) -> None:
+    """Tolerances about another build than the user's baseline leave it open which of the two a change is from."""
+    inputs = model.frame.inputs
+    if not model.record["is_baseline_named"]:
+        return
+    for name, own, extent in zip(inputs.names, inputs.baseline, inputs.high - inputs.low, strict=True):
+        if (
+            name.lower() in builds.assumed
+            and abs((middle := builds.columns[name.lower()][0]) - own) > SAME_BUILD * extent
+        ):
+            raise InputError(
+                f"{builds.source}: {name} centres on {middle:g}, and the model's baseline has {own:g}. If its unit is "
+                "right, add 'baseline: true' to take changes from the former, or 'baseline: false' for the latter"
+            )
 
 
 def _owners(inputs: Inputs, sheets: list[Sheet], points: Sheet) -> dict[str, Sheet]:
@@ -97,13 +134,18 @@ def _owners(inputs: Inputs, sheets: list[Sheet], points: Sheet) -> dict[str, She
                 continue
             if name not in known:
                 cure = "It is a result" if name in RESULTS else "Correct the name"
+                prefix = column.removesuffix(name)
+                hint = did_you_mean(column, [prefix + other for other in inputs.names])
+                if sheet is points and "." not in name:
+                    operating = (other for other in inputs.names if "." not in other)
+                    hint = f" Points take {listing((*operating, *TARGETS), 20)}; rpm is the physical speed."
                 raise InputError(
                     f"{sheet.source}: the model has no input '{spelt}'. {cure}; to carry a column along, "
-                    f"name it note.NAME.{did_you_mean(name, inputs.names)}"
+                    f"name it note.NAME.{hint}"
                 )
             if column == name and (other := owners.setdefault(known[name], sheet)) is not sheet:
                 raise InputError(
-                    f"{sheet.source}: {known[name]} is also given in {other.source.partition(', line')[0]}. "
+                    f"{sheet.source}: {known[name]} is also given in {other.file}. "
                     f"Remove one, or if one is to be added to the other, name it {OFFSET}{known[name]}"
                 )
     return owners
@@ -158,7 +200,7 @@ def _scheduled(schedule: Sheet, points: Sheet, values: np.ndarray, own: np.ndarr
     for row in np.flatnonzero((speed * tolerance < known[0]) | (speed > known[-1] * tolerance)):
         raise InputError(
             f"{schedule.source}: it runs from {known[0]:g} to {known[-1]:g} rpm, and point '{points.labels[row]}' "
-            f"has a corrected speed of {speed[row]:.6g}. Extend the schedule"
+            f"has a corrected speed of {speed[row]:.6g}. Check the units of both, or extend the schedule"
         )
     columns = {name: np.interp(speed, known, settings) for name, settings in schedule.columns.items() if name != "rpm"}
     return shares_of(Sheet("", points.labels, columns), inputs)

@@ -39,14 +39,18 @@ def sensitivity(
     steps = np.diag(STEP * (inputs.high - inputs.low))[inputs.learnt]
     slopes = np.full((len(inputs.names), len(QUANTITIES)), np.nan)
     slopes[inputs.learnt] = (evaluate(base + steps) - evaluate(base - steps)) / (2 * steps.sum(axis=1, keepdims=True))
+    seen, changes = inputs.at_inlet(model.seen, base[-2:]), np.full((2, *slopes.shape), np.nan)
+    for change, end in zip(changes, (seen.min(axis=0), seen.max(axis=0)), strict=True):
+        moved = evaluate(np.vstack([base, base + np.diag(end - base)[inputs.learnt]]))
+        change[inputs.learnt] = (moved[1:] - moved[0]).round(10)
     if held:
-        slopes[held[1]] = 0
+        slopes[held[1]] = changes[:, held[1]] = 0
     lines = []
     for number, group in enumerate(groups + rows):
         for index, quantity in enumerate(QUANTITIES):
-            slope = slopes[group[0], index] if len(group) == 1 else np.nan
+            slope, low, high = (a[group[0], index] if len(group) == 1 else np.nan for a in (slopes, *changes))
             line: dict[str, Any] = {"quantity": quantity, "name": names[number]}
-            line |= {"derivative": slope, "over_range": slope * (inputs.high - inputs.low)[group[0]]}
+            line |= {"derivative": slope, "at_low": low, "at_high": high, "over_range": high - low}
             line |= dict(zip(("share", "total_share"), shares[:, number, index], strict=True))
             lines.append(line | {"confounded": TOGETHER in line["name"]})
     table, split = pl.DataFrame(lines).fill_nan(None), len(groups) * len(QUANTITIES)
@@ -54,7 +58,7 @@ def sensitivity(
         part.sort(pl.col("quantity").cast(pl.Enum(QUANTITIES)), -pl.col("total_share"), maintain_order=True)
         for part in (table[:split].rename({"name": "input"}), table[split:].rename({"name": "row"}))
     )
-    return by_input, by_row.drop("derivative", "over_range")
+    return by_input, by_row.drop("derivative", "at_low", "at_high", "over_range")
 
 
 def variance_shares(

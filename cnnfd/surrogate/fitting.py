@@ -8,10 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cnnfd.capacity import require_memory
 from cnnfd.data import splits
-from cnnfd.data.cases import InputName
-from cnnfd.data.dataset import Dataset, field_bytes
+from cnnfd.data.dataset import Dataset
 from cnnfd.errors import InputError, did_you_mean
 from cnnfd.files import digest
 from cnnfd.pool import Pool
@@ -20,21 +18,26 @@ from cnnfd.surrogate.doubt import fit_doubt
 from cnnfd.surrogate.encoding import FLOW, LOSS, WORK
 from cnnfd.surrogate.envelope import Envelope
 from cnnfd.surrogate.frame import Frame
-from cnnfd.surrogate.gaussian_process import MOST_CASES
 from cnnfd.surrogate.inputs import Inputs
 from cnnfd.surrogate.method import Examples, Material, Method, Progress
 from cnnfd.surrogate.modal.method import Modal
 from cnnfd.surrogate.model import Model, restored
 from cnnfd.surrogate.prediction import Prediction
 from cnnfd.surrogate.quantities import Key, Quantities, joined, taken
+from cnnfd.surrogate.suitability import (
+    FEWEST_CASES,
+    check_size,
+    check_units,
+    check_validation,
+    groups_of,
+    require_copies,
+)
 from cnnfd.surrogate.transfer import Transfer
 from cnnfd.surrogate.unet.recipe import RECIPES, Recipe
 
 if TYPE_CHECKING:
     from cnnfd.surrogate.unet.team import Team
 
-FEWEST_CASES = 10  # a 90 % interval cannot be checked on fewer
-FEWEST_HELD_OUT = 2
 ENOUGH_HELD_OUT = 400  # groups: they fix the intervals' coverage to within 1.5 points
 
 
@@ -58,6 +61,12 @@ class Options:
         return replace(recipe, epochs=self.epochs or recipe.epochs, batch_size=self.batch_size or recipe.batch_size)
 
 
+class Baseline(NamedTuple):
+    label: str
+    is_named: bool  # by the user, and not just the most central case
+    results: Quantities
+
+
 class Fitted(NamedTuple):
     model: Model
     held_out: Prediction  # by cross-validation, or of the validation cases
@@ -76,6 +85,7 @@ class Plan:
     key: str  # equal for runs that would give the same model
     transfer: Transfer | None
     inherited: np.ndarray  # (case, input) that the earlier model has seen
+    reference: Baseline  # what studies start from: that case, or the earlier model's
     others: tuple["Plan", ...] = ()  # machines that a network learns beside this one
 
     @classmethod
@@ -86,8 +96,9 @@ class Plan:
         given = ["test" if group in tested else side for group, side in zip(cases.groups, cases.splits, strict=True)]
         named = _named_baseline(dataset, options.baseline)
         usable = [row for row, side in enumerate(given) if side != "test" or row == named]
-        _check_size(dataset, usable, options)
+        check_size(dataset.take(usable), options.method, options.exit_flow)
         inputs = Inputs.of(dataset.take(usable), options.ignore, options.exit_flow)
+        check_units(dataset.take(usable), inputs.features)
         features = inputs.scaled(inputs.measure(dataset).values)
         central = usable[int(np.linalg.norm(features[usable] - features[usable].mean(axis=0), axis=1).argmin())]
         baseline = central if named is None else named
@@ -99,8 +110,8 @@ class Plan:
             )
         if options.method == "unet":
             given = ["train" if old else side for old, side in zip(is_old, given, strict=True)]
-            sides = splits.split(features, _groups(dataset), given, baseline, options.seed)
-            _check_validation(dataset, sides)
+            sides = splits.split(features, groups_of(dataset), given, baseline, options.seed)
+            check_validation(dataset, sides)
         else:
             sides = np.where(np.isin(np.arange(len(cases)), usable), "train", "test")
         rows = np.flatnonzero(sides != "test")
@@ -117,8 +128,15 @@ class Plan:
         )
         by_label = dict(zip(cases.labels, map(str, sides), strict=True))
         frame = Frame.of(seen, inputs)
+        results = {key: value[0] for key, value in frame.truth(seen.take([baseline])).items() if key[0] != "field"}
+        reference = Baseline(seen.cases.labels[baseline], named is not None, results)
+        if earlier and named is None and (kept := _earlier_baseline(earlier, frame)) is not None:
+            frame = replace(frame, inputs=replace(inputs, baseline=kept))
+            reference = Baseline(earlier.record["baseline"], True, earlier.baseline)
         transfer = Transfer.between(earlier.frame, earlier.method, frame, dict(options.mapping)) if earlier else None
-        return cls(options, frame, seen, by_label, baseline, key, transfer, _inherited(earlier, dataset, inputs))
+        return cls(
+            options, frame, seen, by_label, baseline, key, transfer, _inherited(earlier, dataset, inputs), reference
+        )
 
     def beside(self, datasets: list[Dataset]) -> "Plan":
         """With other machines, each split and scaled by itself."""
@@ -145,7 +163,7 @@ class Plan:
 
     def fit_modal(self, progress: Progress, workers: int | None) -> "Fitted":
         folds, transfer = _folds(self.frame, self.seen, self.options.seed, self.inherited), self._restored_transfer
-        group = _groups(self.seen)
+        group = groups_of(self.seen)
         folds = folds[: 1 + np.searchsorted(np.cumsum([len(set(group[fold])) for fold in folds]), ENOUGH_HELD_OUT)]
         require_copies(self.seen, 2 + 3 * sum(map(len, folds)) / len(self.seen))
         pool = Pool(workers, rounds=len(folds) + 1)
@@ -182,12 +200,12 @@ class Plan:
         rows, features = np.concatenate(folds), self.examples.points.features
         truth = frame.truth(self.seen.take(rows))
         calibration = Calibration.fit(held_out, truth)
-        baseline = frame.truth(self.seen.take([self.baseline]))
         facts: dict[str, Any] = {
             "method": options.method,
             "recipe": options.recipe,
             "seed": options.seed,
-            "baseline": cases.labels[self.baseline],
+            "baseline": self.reference.label,
+            "is_baseline_named": self.reference.is_named,
             "other_machines": [mark for plan in self.others for mark in _marks(plan.seen)],
         }
         if self.transfer:
@@ -203,7 +221,7 @@ class Plan:
             method.doubt if isinstance(method, Modal) else fit_doubt(frame.problem, features, codes),
             cases.values,
             self.inherited,
-            {key: value[0] for key, value in baseline.items() if key[0] != "field"},
+            self.reference.results,
             facts | {"key": self.key, "split": self.sides},
         )
         return Fitted(model, model.prediction(cases.take(rows), held_out, calibration.margins(held_out)), truth)
@@ -231,16 +249,11 @@ def cross_validate(
     return model.prediction(frame.inputs.measure(ordered), held_out, joined(margins)), truth
 
 
-def require_copies(dataset: Dataset, copies: float) -> None:
-    """Room in memory for that many of its fields."""
-    require_memory(copies * len(dataset) * field_bytes(dataset.machine), dataset.path)
-
-
 def _folds(frame: Frame, dataset: Dataset, seed: int, inherited: np.ndarray) -> list[np.ndarray]:
     """What an earlier model has seen cannot be held out."""
     values = frame.inputs.measure(dataset).values
     new = np.flatnonzero(~frame.inputs.among(values, inherited))
-    return [new[fold] for fold in splits.folds(frame.inputs.scaled(values)[new], _groups(dataset)[new], seed)]
+    return [new[fold] for fold in splits.folds(frame.inputs.scaled(values)[new], groups_of(dataset)[new], seed)]
 
 
 def _held_out(
@@ -275,6 +288,20 @@ def _inherited(earlier: Model | None, dataset: Dataset, inputs: Inputs) -> np.nd
     )
 
 
+def _earlier_baseline(earlier: Model, frame: Frame) -> np.ndarray | None:
+    """The inputs of the baseline that the user named for the same machine, if the new model can be asked for it."""
+    inputs, theirs = frame.inputs, {name.lower(): value for name, value in earlier.baseline_inputs.items()}
+    names = [name.lower() for name in inputs.names]
+    if (
+        not earlier.record["is_baseline_named"]
+        or earlier.machine.layout() != frame.machine.layout()
+        or {*names} != {*theirs}
+    ):
+        return None
+    values = np.array([theirs[name] for name in names])
+    return values if (inputs.learnt | np.isclose(values, inputs.baseline, inputs.tolerances, 0)).all() else None
+
+
 def _marks(dataset: Dataset) -> list[str]:
     """Each case, by its machine and inputs."""
     names, rows = [name.lower() for name in dataset.cases.names], dataset.machine.layout()["rows"]
@@ -288,11 +315,6 @@ def _error_ratio(ours: Uncalibrated, theirs: Uncalibrated, truth: Quantities) ->
     return float(np.exp(np.log(np.divide(errors[0], errors[1])).mean()))
 
 
-def _groups(dataset: Dataset) -> np.ndarray:
-    is_build = [InputName.parse(name, dataset.machine).row is not None for name in dataset.cases.names]
-    return splits.groups(dataset.cases, np.array(is_build))
-
-
 def _named_baseline(dataset: Dataset, name: str | None) -> int | None:
     labels = dataset.cases.labels
     if name is None:
@@ -300,31 +322,3 @@ def _named_baseline(dataset: Dataset, name: str | None) -> int | None:
     if name not in labels:
         raise InputError(f"{dataset.path}: it has no case '{name}' to be the baseline.{did_you_mean(name, labels)}")
     return labels.index(name)
-
-
-def _check_size(dataset: Dataset, usable: list[int], options: Options) -> None:
-    distinct = len(np.unique(dataset.cases.values[usable], axis=0))
-    if len(usable) < FEWEST_CASES or (distinct < FEWEST_CASES and not options.exit_flow):
-        raise InputError(
-            f"{dataset.path}: too few cases. Training needs {FEWEST_CASES} with different inputs that are not "
-            f"marked test, and there are {distinct}. Add cases to the table and pre-process it again"
-        )
-    if options.method == "modal" and len(usable) > MOST_CASES:
-        raise InputError(
-            f"{dataset.path}: it has {len(usable)} cases, and modal takes up to {MOST_CASES}. Use --method unet"
-        )
-    sizes = np.bincount(_groups(dataset.take(usable)))
-    if len(sizes) < 3 or len(usable) - sizes.max() < 3:
-        raise InputError(
-            f"{dataset.path}: too few groups. Errors are measured by leaving groups out, which needs three, "
-            "with three cases outside the largest. Split them in the 'group' column, or remove it"
-        )
-
-
-def _check_validation(dataset: Dataset, sides: np.ndarray) -> None:
-    for side in ("train", "validation"):
-        if (sides == side).sum() < FEWEST_HELD_OUT:
-            raise InputError(
-                f"{dataset.path}: too few cases. The split leaves {(sides == side).sum()} for {side}, and the "
-                f"network needs {FEWEST_HELD_OUT}. Add cases, or mark more as {side} in the 'split' column"
-            )

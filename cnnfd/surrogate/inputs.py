@@ -111,6 +111,7 @@ class Inputs:
         if not len(known):
             return np.full(len(values), -1)
         scale = np.maximum(np.abs(self.low), np.abs(self.high)) + 1e-300
+        scale[np.isin(self.names, ("rpm", EXIT_FLOW))] *= TOLERANCE["rpm"] / SAME_CASE  # each rests on a measurement
         scale[-2:] = np.where(self.learnt[-2:], scale[-2:], np.inf)
         stated = np.isfinite(known).all(axis=0)
         distance = cdist(*((self.corrected(v) / scale)[:, stated] for v in (values, known)), "chebyshev")

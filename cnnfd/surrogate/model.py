@@ -29,7 +29,7 @@ from cnnfd.surrogate.regression import Ridge
 
 MODEL_FILE = "model.safetensors"
 
-CaseTable = str | Path | pl.DataFrame | Mapping[str, Any]
+CaseTable = str | Path | pl.DataFrame | Mapping[str, Any] | list[dict[str, Any]]
 
 
 def method_class(name: str) -> Any:
@@ -116,7 +116,7 @@ class Model:
         return dict(zip(self.frame.inputs.names, self.frame.inputs.baseline.tolist(), strict=True))
 
     def predict(self, cases: CaseTable, fields: bool = False) -> Prediction:
-        """For a CSV file, a data frame, or a mapping from each input's name to a value or a list of them.
+        """For a CSV file, a polars frame, a list of cases, or a mapping from each input to a value or a list.
 
         `fields` adds the radial profiles and the flow on every plane.
         """
@@ -202,7 +202,7 @@ class Model:
     def has_seen(self, dataset: Dataset) -> np.ndarray:
         """For each case, whether one with the same inputs went into the model, under whatever label."""
         dataset.require_cfd()
-        dataset.require_layout(self.machine, "the model")
+        dataset.require_layout(self.machine, self.frame.points(self.seen).annulus, "the model")
         inputs = self.frame.inputs
         return inputs.among(inputs.measure(dataset).values, np.concatenate([self.seen, self.inherited]))
 

@@ -3,4 +3,8 @@
 steps:
   - {job: merge, name: all, data: off_design/data, test: "other_*", output: all.h5}
   - {job: train, data: all.h5, output: model}
-  - {job: evaluate, model: model, data: all.h5, output: scores}
+  - {job: evaluate, name: evaluate, model: model, data: all.h5, output: scores}
+
+  # A third build's map, solved after the methods were settled.
+  - {job: merge, name: third, data: third_map/data, output: third.h5}
+  - {job: evaluate, name: check, model: model, data: third.h5, output: third-scores}

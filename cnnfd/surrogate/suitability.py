@@ -1,0 +1,66 @@
+"""Whether a dataset can be learnt from."""
+
+import numpy as np
+
+from cnnfd.capacity import require_memory
+from cnnfd.data import splits
+from cnnfd.data.cases import InputName
+from cnnfd.data.dataset import Dataset, field_bytes
+from cnnfd.errors import InputError, listing
+from cnnfd.surrogate.gaussian_process import MOST_CASES
+
+FEWEST_CASES = 10  # a 90 % interval cannot be checked on fewer
+FEWEST_HELD_OUT = 2
+UNIT_SLIP, FEWEST_LEVELS = 100, 4  # a jump in an input's size, above so many values
+
+
+def groups_of(dataset: Dataset) -> np.ndarray:
+    is_build = [InputName.parse(name, dataset.machine).row is not None for name in dataset.cases.names]
+    return splits.groups(dataset.cases, np.array(is_build))
+
+
+def require_copies(dataset: Dataset, copies: float) -> None:
+    """Room in memory for that many of its fields."""
+    require_memory(copies * len(dataset) * field_bytes(dataset.machine), dataset.path)
+
+
+def check_size(dataset: Dataset, method: str, exit_flow: bool) -> None:
+    distinct = len(np.unique(dataset.cases.values, axis=0))
+    if len(dataset) < FEWEST_CASES or (distinct < FEWEST_CASES and not exit_flow):
+        raise InputError(
+            f"{dataset.path}: too few cases. Training needs {FEWEST_CASES} with different inputs that are not "
+            f"marked test, and there are {distinct}. Add cases to the table and pre-process it again"
+        )
+    if method == "modal" and len(dataset) > MOST_CASES:
+        raise InputError(
+            f"{dataset.path}: it has {len(dataset)} cases, and modal takes up to {MOST_CASES}. Use --method unet"
+        )
+    sizes = np.bincount(groups_of(dataset))
+    if len(sizes) < 3 or len(dataset) - sizes.max() < 3:
+        raise InputError(
+            f"{dataset.path}: too few groups. Errors are measured by leaving groups out, which needs three, "
+            "with three cases outside the largest. Split them in the 'group' column, or remove it"
+        )
+
+
+def check_units(dataset: Dataset, learnt: list[str]) -> None:
+    """Values in another unit squeeze all the others into one end of the range, where nothing can be told apart."""
+    for name in filter(learnt.__contains__, dataset.cases.names):
+        values = dataset.cases.column(name)
+        levels = np.unique(values)[FEWEST_LEVELS - 1 :] if values.min() > 0 else np.zeros(0)  # not noise about zero
+        for below in levels[:-1][levels[1:] > UNIT_SLIP * levels[:-1]]:
+            odd = values > below if (values > below).mean() <= 0.5 else values <= below
+            raise InputError(
+                f"{dataset.path}: {name} is {values[odd][0]:g} in {listing(np.compress(odd, dataset.cases.labels), 3)}"
+                f", and about {np.median(values[~odd]):.3g} in the other cases. Give it one unit in the table, or "
+                "its logarithm if it spans that much, and pre-process again"
+            )
+
+
+def check_validation(dataset: Dataset, sides: np.ndarray) -> None:
+    for side in ("train", "validation"):
+        if (sides == side).sum() < FEWEST_HELD_OUT:
+            raise InputError(
+                f"{dataset.path}: too few cases. The split leaves {(sides == side).sum()} for {side}, and the "
+                f"network needs {FEWEST_HELD_OUT}. Add cases, or mark more as {side} in the 'split' column"
+            )
