@@ -23,14 +23,18 @@ from cnnfd.surrogate.unet.training import Trainer
 
 STUDIES = Path(__file__).resolve().parents[1] / "jobs/studies"
 NAMES = sorted(path.stem for path in STUDIES.glob("*.yaml"))
+THIRD_MAP = "third_map"  # the off-design study again, with another build to predict
 EARLIER = {"transfer": "off_design"}  # whose model a study starts from
 
 
 def split(study: str, scratch: Path) -> tuple[cnnfd.Dataset, cnnfd.Dataset]:
     """The training and test cases of the study's job file. They share a file, in which the test cases are marked."""
-    steps = yaml.safe_load((STUDIES / f"{study}.yaml").read_bytes())["steps"]
-    labels = [step["test"] for step in steps if step.get("name") == "all"]
-    dataset = cnnfd.merge([STUDIES / study / "data"], test=labels, output=scratch / study / "all.h5")
+    if study == THIRD_MAP:
+        folders, options = ("off_design", study), {"drop": "other_*", "test": "third_*"}
+    else:
+        steps = yaml.safe_load((STUDIES / f"{study}.yaml").read_bytes())["steps"]
+        folders, options = (study,), {"test": [step["test"] for step in steps if step.get("name") == "all"]}
+    dataset = cnnfd.merge([STUDIES / name / "data" for name in folders], output=scratch / study / "all.h5", **options)
     is_test = np.equal(dataset.cases.splits, "test")
     return dataset.take(np.flatnonzero(~is_test)), dataset.take(np.flatnonzero(is_test))
 
@@ -89,7 +93,7 @@ def one_core() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scratch", type=Path)
-    parser.add_argument("--studies", nargs="+", choices=NAMES, default=NAMES)
+    parser.add_argument("--studies", nargs="+", choices=[*NAMES, THIRD_MAP], default=[*NAMES, THIRD_MAP])
     parser.add_argument("--tools", nargs="+", choices=TOOLS, default=list(TOOLS))
     parser.add_argument("--minutes", type=float, default=20, help="each run's budget of processor time")
     options = parser.parse_args()
