@@ -4,6 +4,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import torch
 from measure import CNNFD, measured
 from paper_size import Archive
@@ -14,13 +15,16 @@ from cnnfd.surrogate.unet.network import Network
 from cnnfd.surrogate.unet.recipe import RECIPES
 
 
-def time_fleet(scratch: Path, count: int) -> None:
-    for label, length in (("build", count), ("point", 50)):
-        Archive().table(label, length).write_csv(scratch / f"{label}s.csv")
-    tables = ("--builds", scratch / "builds.csv", "--points", scratch / "points.csv")
-    print(
-        f"{count} builds x 50 points:", measured(*CNNFD, "fleet", scratch / "model", *tables, "-o", scratch / "fleet")
-    )
+def time_fleet(scratch: Path, count: int, is_scheduled: bool = False) -> None:
+    """At 50 points that each have their own speed, or on five speed lines with a vane that follows the speed."""
+    points, speeds = Archive().table("point", 50), np.linspace(8400, 10000, 5)
+    Archive().table("build", count).write_csv(scratch / "builds.csv")
+    (points.with_columns(rpm=speeds.repeat(10)) if is_scheduled else points).write_csv(scratch / "points.csv")
+    (scratch / "schedule.csv").write_text("corrected_rpm,offset.camber.R1.1\n8000,0.3\n10500,-0.3", encoding="utf-8")
+    names = ("builds", "points", *["schedule"] * is_scheduled)
+    tables = [word for name in names for word in (f"--{name}", scratch / f"{name}.csv")]
+    cost = measured(*CNNFD, "fleet", scratch / "model", *tables, "-o", scratch / "fleet")
+    print(f"{count} builds x 50 points{', with a schedule' * is_scheduled}: {cost}")
 
 
 def time_fields(scratch: Path) -> None:
@@ -48,6 +52,7 @@ def main(scratch: Path, counts: list[int]) -> None:
         print("Training:", measured(*CNNFD, "train", scratch / "data.h5", "-o", scratch / "model"))
     for count in counts:
         time_fleet(scratch, count)
+    time_fleet(scratch, counts[0], is_scheduled=True)
     time_fields(scratch)
 
 

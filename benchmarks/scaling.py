@@ -33,6 +33,7 @@ JOBS = {
     "train": "data.h5 -o {}",
     "finetune": "train new.h5 -o {}",
     "evaluate": "train new.h5 -o {}",
+    "compare": "evaluate evaluate-python -o {}",
     "predict": "train cases.csv -o {}",
     "fleet": "train --builds builds.csv --points points.csv -o {}",
     "sensitivity": "train -o {}",

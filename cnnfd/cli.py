@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Any, Literal, get_args, get_origin
 
@@ -65,9 +66,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             settings = job.checked(**given)
             result = job.run(settings)
             if launched().rank == 0:
-                job.show(settings, result)
-    except BrokenPipeError:  # the reader, such as head, has seen enough
-        return 1
+                with suppress(BrokenPipeError):  # a reader such as head has seen enough
+                    job.show(settings, result)
     except (InputError, JobError, OSError, KeyboardInterrupt) as error:
         if launched().rank == 0 or not isinstance(error, InputError):
             print(account_of(error), file=sys.stderr)

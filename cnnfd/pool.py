@@ -2,10 +2,13 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, TypeVar
+
+from cnnfd.errors import JobError
 
 Result = TypeVar("Result")
 
@@ -24,15 +27,21 @@ class Pool:
         """Their results, in order."""
         for done, task in enumerate(tasks):
             if self._is_worthwhile and self.workers != 1 and len(tasks) - done > 1:
-                from joblib import Parallel, cpu_count, delayed
-
-                count = min(self.workers or cpu_count(), len(tasks))
-                yield from Parallel(count, return_as="generator")(delayed(task)() for task in tasks[done:])
+                yield from _on_processes(tasks[done:], self.workers, len(tasks))
                 return
             start = time.perf_counter()
             result = task()
             self._is_worthwhile |= (time.perf_counter() - start) * (self.rounds * len(tasks) - done - 1) > WORTH_A_POOL
             yield result
+
+
+def _on_processes(tasks: Sequence[Callable[[], Result]], workers: int | None, most: int) -> Iterator[Result]:
+    from joblib import Parallel, cpu_count, delayed
+
+    try:
+        yield from Parallel(min(workers or cpu_count(), most), return_as="generator")(delayed(task)() for task in tasks)
+    except BrokenExecutor:
+        raise JobError("a process ended abruptly, as it does when memory runs out. Try fewer --workers") from None
 
 
 @contextmanager

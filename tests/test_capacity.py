@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -47,14 +48,20 @@ def test_results_that_the_disk_cannot_hold_are_refused(own_archive, models, monk
 
     predict = ["predict", models / "modal", "cases.csv", "--fields", "-o"]
     assert cnnfd.cli.main([*map(str, predict), "whole"]) == 0
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=size("whole")))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=10**9, free=size("whole")))
     Path("builds.yaml").write_text("count: 100000\ninputs: {clearance.R1: [0.0009, 0.0011]}")
     for job in (predict, ["fleet", models / "modal", "--builds", "builds.yaml", "--fill-baseline", "-o"]):
         refused([*job, "out"], "out: the job needs about", "is free")
     assert not Path("out").exists()
     assert cnnfd.cli.main([*map(str, predict), "whole"]) == 0  # it replaces its own results
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=10**9, free=1000))
     refused(["preprocess", "cases.csv", "--machine", "machine.yaml", "-o", "data.h5"], "is free")
+
+
+def test_a_worker_that_dies_is_reported_plainly(monkeypatch):
+    monkeypatch.setattr(pool, "WORTH_A_POOL", 0)
+    with pytest.raises(cnnfd.JobError, match="Try fewer --workers"):
+        list(pool.Pool(2).run([os.getpid, os.getpid, partial(os._exit, 1)]))
 
 
 def test_a_model_is_the_same_on_any_number_of_processes(archive, models, tmp_path, monkeypatch):

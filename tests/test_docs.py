@@ -28,6 +28,7 @@ SCHEMAS = {
     "confidence": LimitFile,
     "maximise": Goal,
     "method": Space,
+    "count": Space,
     "output": JobFile,
 }
 
@@ -61,10 +62,11 @@ def test_every_key_of_a_site_is_documented():
     assert [key for key in (*Site.model_fields, *Resources.model_fields) if f"`{key}`" not in page] == []
 
 
-def test_the_readmes_python_runs(demo, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_python_examples_run(demo, tmp_path, monkeypatch, capsys, page):
     monkeypatch.chdir(tmp_path)
     Path("cnnfd-demo").symlink_to(demo)
-    (code,) = blocks(PAGES[0], "python")
+    (code,) = blocks(ROOT / page, "python")
     exec(code)
     assert "mass_flow" in capsys.readouterr().out
 

@@ -65,16 +65,22 @@ def test_planes_in_other_places_do_not_mix(archive, refused):
     write_machine(Path(), Synthetic().machine(offset=-0.2))
     assert main(PREPROCESS) == 0
     for job in (["evaluate", "model"], ["merge", archive / "data.h5"]):
-        refused([*job, "data.h5", "-o", "out"], "plane 'inlet' lies 10.0 mm from")
+        refused([*job, "data.h5", "-o", "out"], "lies 5.0 mm from")
+    dataset(pl.read_csv("cases.csv").with_columns(case="new " + pl.col("case")))
+    assert len(cnnfd.merge([archive / "data.h5", "data.h5"], output="both.h5", moved_planes=True)) == 60
 
 
 def test_fine_tuning_keeps_the_machines_baseline():
-    table = with_baseline(pl.read_csv("cases.csv"))
-    first = cnnfd.train(dataset(table[:15], "early"), output="first")
-    second = cnnfd.finetune("first", dataset(table[15:], "late"), output="second")
+    table = pl.read_csv("cases.csv").sort("clearance.R1")
+    middle = table[5:12].sort((pl.col("rpm") - 7700).abs() / 700 + pl.col("throttle").abs() / 0.2)["case"][0]
+    table = table.with_columns(pl.col("case").replace(middle, "baseline"))
+    others = table.filter(pl.col("case") != "baseline")
+    first = cnnfd.train(dataset(pl.concat([table.filter(case="baseline"), others[:10]]), "early"), output="first")
+    second = cnnfd.finetune("first", dataset(others, "late"), output="second")
     assert second.record["baseline"] == "baseline" and second.baseline_inputs == first.baseline_inputs
     assert second.baseline["overall", "mass_flow"] == first.baseline["overall", "mass_flow"]
-    assert cnnfd.finetune("first", "late.h5", output="third", baseline="case20").record["baseline"] == "case20"
+    # Unless it lies outside the new cases.
+    assert cnnfd.finetune("first", dataset(others[-10:], "worn"), output="third").record["baseline"] != "baseline"
 
 
 def test_tolerances_about_another_build_must_say_what_changes_are_from(refused):
@@ -91,16 +97,19 @@ def test_tolerances_about_another_build_must_say_what_changes_are_from(refused):
 
 
 def test_a_verdict_says_whose_fault_it_is_and_where():
-    Path("builds.csv").write_text("build,clearance.R1\nbaseline,1\nsound,0.001\nunmeasured,#N/A\n")
+    Path("builds.csv").write_text("build,clearance.R1\nbaseline,1\nsound,0.001\nslip,2\nunmeasured,#N/A\n")
     assert fleet("builds.csv", limits="limits.yaml").verdicts["reason"].to_list() == [
         "extrapolating: clearance.R1",
         "the baseline build is extrapolating: clearance.R1",
+        "extrapolating: clearance.R1",
         "not measured: clearance.R1",
     ]
     Path("builds.csv").write_text("build,clearance.R1\nbaseline,0.001\n")
     Path("two.csv").write_text("point,rpm,throttle\ndesign,7800,0\nstall,7800,0.4\n")
     verdicts = fleet("builds.csv", points="two.csv", limits="limits.yaml").verdicts
     assert verdicts["reason"][0] == "beyond the limit line at stall"
+    Path("two.csv").write_text("point,rpm,throttle\nslow,780,0.4\n")
+    assert fleet("builds.csv", points="two.csv", limits="limits.yaml").verdicts["reason"][0] == "extrapolating: rpm"
 
 
 def test_a_target_is_shown_in_full_and_cannot_be_optimised(refused):

@@ -142,6 +142,17 @@ def test_with_fewer_cases_than_inputs_there_is_still_something_to_suggest(rans):
     assert cnnfd.suggest("sparse", output="out", count=20)["clearance.R1"].n_unique() == 20
 
 
+def test_suggestions_keep_to_a_vane_schedule(archive):
+    data = cnnfd.Dataset.open(archive / "data.h5")
+    line = np.arange(len(data)) % 3
+    values = np.column_stack([data.cases.values, np.array([[20, 12], [12, 5], [0, 0]])[line]])
+    values[:, 0] = np.array([7600, 7700, 7800])[line]
+    cases = replace(data.cases, names=[*data.cases.names, "stagger.R1", "stagger.S1"], values=values)
+    write_dataset(Path("vanes.h5"), data.machine, cases, data.flows(), {})
+    cnnfd.train("vanes.h5", output="vanes")
+    assert set(cnnfd.suggest("vanes", output="out")["stagger.R1", "stagger.S1"].rows()) <= {(20, 12), (12, 5), (0, 0)}
+
+
 def test_a_sensitivity_at_a_target_holds_it():
     Path("target.csv").write_text("point,rpm,mass_flow\ndesign,7800,23\n")
     lines = cnnfd.sensitivity("model", points="target.csv", output="out", samples=64).inputs.filter(

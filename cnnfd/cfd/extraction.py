@@ -63,7 +63,7 @@ def sampled_planes(zones: list[Zone], machine: Machine, rpm: float) -> tuple[lis
     for plane, (station, pieces, row) in enumerate(zip(stations, pieces_at(stations), machine.plane_rows, strict=True)):
         with _at(machine, plane):
             surface, own, turns = _surface(station, pieces, machine, plane, rpm)
-            planes.append(sampled(surface, row.blades, machine.grid, has_wakes=plane > 0))
+            planes.append(sampled(surface, row.blades, machine.grid, [one.blades for one in machine.rows[:plane]]))
             mismatch, is_relative = max(mismatch, own), is_relative or turns
         pieces.clear()
     return planes, mismatch, is_relative

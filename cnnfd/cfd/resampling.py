@@ -5,6 +5,7 @@ exactly over each cell; then the plane is adjusted evenly to the mesh's own mass
 The pitch is periodic from angle zero, so the result does not depend on where the periodic boundaries lie.
 """
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -32,7 +33,8 @@ class Sampled(NamedTuple):
     reversed: float  # the share of its area with reversed flow
 
 
-def sampled(surface: list[np.ndarray], blades: int, grid: Grid, has_wakes: bool = False) -> Sampled:
+def sampled(surface: list[np.ndarray], blades: int, grid: Grid, wakes: Sequence[int] = ()) -> Sampled:
+    """`wakes` has the blade counts of the rows whose wakes may cross the surface."""
     x, r = np.concatenate([polygons[:2].reshape(2, -1) for polygons in surface], axis=1)
     radii = r.min() + np.ptp(r) * span_edges(grid.span)
     is_flat = np.ptp(x) <= 1e-9 * np.ptp(r)
@@ -60,13 +62,15 @@ def sampled(surface: list[np.ndarray], blades: int, grid: Grid, has_wakes: bool 
             f"{uncovered:.1%} of the surface is a hole or is there twice. Move the station into the gap behind "
             "the row, and check 'blades'"
         )
-    if has_wakes and passages > 1:
-        _check_count(corners, radii, passages, blades)
+    if wakes and passages > 1:
+        _check_count(corners, radii, passages, blades, wakes)
     integrals = np.array([mass_flow * blades / passages, *np.divide(carried, mass_flow)])
     return Sampled(field, edges, integrals, uncovered, backwards / area)
 
 
-def _check_count(sets: tuple[np.ndarray, ...], radii: np.ndarray, passages: int, blades: int) -> None:
+def _check_count(
+    sets: tuple[np.ndarray, ...], radii: np.ndarray, passages: int, blades: int, wakes: Sequence[int]
+) -> None:
     """Other counts fit a wide sector too, and folding by one of them would average the wakes away."""
     ends = [chords(corners, np.array([radii[[0, -1]].mean() ** 2 / 2]))[1:] for corners in sets]
     start, end = (np.concatenate(side, axis=1) for side in zip(*ends, strict=True))
@@ -83,7 +87,8 @@ def _check_count(sets: tuple[np.ndarray, ...], radii: np.ndarray, passages: int,
             "times. Correct 'blades'"
         )
     # A multiple of the true count fits the wakes' higher harmonics. A narrow sector has no distortion to mislead.
-    if passages <= NARROW and power[~is_harmonic].sum() > max(FAINTEST_WAKE**2, 0.75 * power[is_harmonic].sum()):
+    is_stray = ((repeats * blades)[:, None] % (passages * np.array(wakes)) != 0).all(axis=1)
+    if passages <= NARROW and power[is_stray].sum() > max(FAINTEST_WAKE**2, 0.75 * power[is_harmonic].sum()):
         raise InputError(f"with {blades} blades the surface has {passages} passages, but they differ. Correct 'blades'")
 
 

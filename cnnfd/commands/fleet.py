@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 CSV, PARQUET, VERDICTS, REPORT = "performance.csv", "performance.parquet", "verdicts.csv", "report.html"
 CASES_A_PART = 100_000
-BYTES_A_CASE = 600  # in the parts and both tables; changes double it
+BYTES_A_CASE = 700  # in the parts and both tables
 REPORTED_CASES = 200_000  # the report's bands come from an even sample of about this many
 
 
@@ -68,10 +68,9 @@ def check(settings: Fleet) -> tuple[Model, Sheet, Roster, OutputFolder]:
             f"'{settings.explain}'.{did_you_mean(settings.explain or '', builds.labels[:10_000])}"
         )
     roster = settings.roster(model, builds, settings.fill_baseline)
-    if settings.limits:
-        check_limits(settings.limits, model, builds, roster)
+    has_changes = bool(settings.limits and check_limits(settings.limits, model, builds, roster)) or settings.changes
     folder = settings.folder([CSV, PARQUET, REPORT, *[VERDICTS] * bool(settings.limits)])
-    require_room(folder, BYTES_A_CASE * len(roster.builds) * len(roster.points))
+    require_room(folder, BYTES_A_CASE * (1 + has_changes) * len(roster.builds) * len(roster.points))
     return model, builds, roster, folder
 
 

@@ -35,6 +35,8 @@ class Merge:
     """At most this many, for a learning curve: the first, and others at random. A larger count adds to a smaller."""
     seed: NonNegativeInt = 0
     """Decides those cases."""
+    moved_planes: bool = False
+    """Accept planes in other places, as those of another geometry may be."""
     bits: Annotated[int, Field(ge=10, le=23)] | None = None
     """Compress the fields, keeping this many of the 23 bits of each mantissa."""
     overwrite: bool = False
@@ -47,7 +49,7 @@ def check(settings: Merge) -> tuple[list[Dataset], Cases]:
 
     paths = [file for path in settings.data for file in (sorted(path.glob("*.h5")) if path.is_dir() else []) or [path]]
     check_output(settings.output, paths, settings.overwrite)
-    parts, cases = merged([Dataset.open(path) for path in paths])
+    parts, cases = merged([Dataset.open(path) for path in paths], settings.moved_planes)
     is_test = matching(cases.labels, settings.test)
     cases = replace(cases, splits=["test" if new else old for new, old in zip(is_test, cases.splits, strict=True)])
     is_kept = chosen(cases.labels, settings.keep, settings.drop, settings.count, settings.seed)

@@ -32,7 +32,7 @@ TABLES: dict[Level, str] = {
 }
 FIELDS = "fields.h5"
 SHOWN = 10
-BYTES_A_RESULT = 36  # with its interval, in a part and in a table
+BYTES_A_RESULT = 44  # with its interval, in a part and in a table
 
 
 @dataclass(frozen=True, config=SETTINGS)

@@ -90,7 +90,7 @@ def read_solved_cases(path: Path, machine: Machine) -> tuple[Cases, list[Path]]:
         if name.lower() in RESULTS:
             raise table.refusal(
                 f"this is a result, and a model that learnt from it would know its own answer. "
-                f"Remove it, or rename it to note.{name}",
+                f"Remove it, or rename it to note.{name}; if it is a boundary condition, give it another name",
                 column=name,
             )
     files = table.text("file")

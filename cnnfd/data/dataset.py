@@ -107,20 +107,23 @@ class Dataset:
         """The grids and pieces that its solutions drew on."""
         return sorted({Path(one["path"]) for stamps in self.record.get("linked", {}).values() for one in stamps})
 
-    def require_layout(self, machine: Machine, annulus: Annulus, owner: str) -> None:
-        """The same rows, gas and grid as another's, and planes at the same stations or else in the same places."""
+    def require_layout(self, machine: Machine, owner: str) -> None:
         for name, theirs in machine.layout().items():
             if self.machine.layout()[name] != theirs:
                 raise InputError(
                     f"{self.path}: it differs from {owner} in '{name}'. Pre-process it with the same machine file"
                 )
+
+    def require_planes(self, machine: Machine, annulus: Annulus, owner: str, other_cure: str = "") -> None:
+        """At the same stations as another's, or else in the same places."""
         ours, theirs = (one.edges[:, 0].mean(axis=-1) for one in (self.annulus, annulus))
-        ours = ours - np.median(ours.mean(axis=0) - theirs.mean(axis=0))  # the origin does not matter
+        shifts = ours.mean(axis=0) - theirs.mean(axis=0)
+        ours = ours - np.clip(0, shifts.min(), shifts.max())  # a shift that all planes share is another origin
         apart = np.maximum(ours.min(axis=0) - theirs.max(axis=0), theirs.min(axis=0) - ours.max(axis=0))
         if self.machine.stations != machine.stations and apart.max() > SAME_PLACE * np.ptp(annulus.edges[0, 1]):
             raise InputError(
                 f"{self.path}: its plane '{machine.planes[apart.argmax()]}' lies {1000 * apart.max():.1f} mm from that "
-                f"of {owner}, so their results do not compare. Pre-process it with the same stations"
+                f"of {owner}, so their results do not compare. Pre-process it with the same stations{other_cure}"
             )
 
     @property

@@ -12,14 +12,17 @@ from cnnfd.errors import InputError, listing
 MANTISSA = 23
 
 
-def merged(datasets: list[Dataset]) -> tuple[list[Dataset], Cases]:
+def merged(datasets: list[Dataset], moved_planes: bool) -> tuple[list[Dataset], Cases]:
     """What each dataset adds to those before it, and all of those cases."""
     first, parts, values = datasets[0], [], []
     names = [name.lower() for name in first.cases.names]
     known: dict[str, tuple[Dataset, bytes]] = {}
     for dataset in datasets:
         dataset.require_cfd()
-        dataset.require_layout(first.machine, first.annulus, str(first.path))
+        dataset.require_layout(first.machine, str(first.path))
+        if not moved_planes:
+            cure = ", or pass --moved-planes if its geometry differs"
+            dataset.require_planes(first.machine, first.annulus, str(first.path), cure)
         own = [name.lower() for name in dataset.cases.names]
         if odd := sorted(set(own) ^ set(names)):
             raise InputError(

@@ -19,7 +19,7 @@ from cnnfd.files import atomic, read_text
 LIMIT_MB = 1000
 TITLE_LINES = 50
 CELLS_AT_ONCE = 500_000
-SUM = r"((grand )?totals?|sum):?"
+SUM = r"(grand )?totals?:?"
 FORMULA_START = r"[=+\-@\t\r]"
 MISSING = r"(?i)^(#?n/a|na|nan)?$"
 BREAK = re.compile(r"[\0\r\n]")
@@ -178,6 +178,8 @@ def table_of(
             )
         except ValueError:
             raise InputError("the table: its columns differ in length. Give each one value, or one a row") from None
+    if any(kind.is_nested() for kind in columns.dtypes):
+        raise InputError("the table: a cell holds several values. Give each case one value of each input")
     if columns.is_empty():
         raise InputError(f"the table: it is empty. Give a value of each input for each {label}")
     if label not in map(str.lower, columns.columns):

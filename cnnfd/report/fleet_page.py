@@ -87,7 +87,7 @@ def sensitivity_page(
         Section(
             summary.title(quantity),
             "Left: each row's share of the variance, with its interactions. Right: the change as one input goes to "
-            "the low (grey) and the high (blue) end of its training range.",
+            "the low (grey) and the high (blue) end of its training range, if the point exists there.",
             [
                 picture(
                     partial(_shares, inputs=inputs.filter(quantity=quantity), rows=rows.filter(quantity=quantity)),
@@ -110,7 +110,8 @@ def _shares(figure: Figure, inputs: pl.DataFrame, rows: pl.DataFrame) -> None:
     left.set_xlabel("Share of the variance, %")
     single = (
         inputs.filter(pl.col("total_share") > 0)
-        .drop_nulls("over_range")
+        .drop_nulls("derivative")
+        .fill_null(0)
         .top_k(MOST_BARS, by=pl.col("at_low").abs() + pl.col("at_high").abs())
     )
     ends = single["at_low", "at_high"].to_numpy().T

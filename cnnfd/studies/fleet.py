@@ -26,7 +26,8 @@ class Answer:
     values: dict[str, np.ndarray]  # by quantity, and with CHANGE by its change from the baseline build
     margins: dict[str, np.ndarray]
     status: np.ndarray
-    responsible: np.ndarray  # (build, point, input)
+    responsible: np.ndarray  # (build, point, input); with changes, the baseline build's flags count too
+    own_fault: np.ndarray  # without those
 
     @property
     def extrapolating(self) -> np.ndarray:
@@ -36,7 +37,9 @@ class Answer:
         values, margins = (
             {name: array[builds] for name, array in part.items()} for part in (self.values, self.margins)
         )
-        return Answer(self.inputs[builds], values, margins, self.status[builds], self.responsible[builds])
+        return Answer(
+            self.inputs[builds], values, margins, self.status[builds], self.responsible[builds], self.own_fault[builds]
+        )
 
 
 def builds_at_once(roster: Roster) -> int:
@@ -52,12 +55,12 @@ def answer(model: Model, roster: Roster, changes: bool = False) -> Answer:
     ]
     if len(parts) == 1:
         return parts[0]
-    inputs, status, responsible = (
-        np.concatenate([getattr(p, key) for p in parts]) for key in ("inputs", "status", "responsible")
+    inputs, *flags = (
+        np.concatenate([getattr(p, key) for p in parts]) for key in ("inputs", "status", "responsible", "own_fault")
     )
     values = {name: np.concatenate([p.values[name] for p in parts]) for name in parts[0].values}
     margins = {name: np.concatenate([p.margins[name] for p in parts]) for name in values}
-    return Answer(inputs, values, margins, status, responsible)
+    return Answer(inputs, values, margins, *flags)
 
 
 def baseline_answer(model: Model, roster: Roster, source: object) -> Answer:
@@ -102,12 +105,13 @@ def _answer(model: Model, roster: Roster, changes: bool) -> Answer:
     if line:  # where no position was found, the one that was left there is not to blame
         responsible[is_void, line.along] = False
     values, margins = ({name: np.where(is_void, np.nan, a) for name, a in part.items()} for part in (values, margins))
+    own_fault = responsible.copy()
     if changes:
         share = model.difference_share(cases, cases[0])
         values |= {name + CHANGE: values[name] - values[name][0] for name in OVERALL}
         margins |= {name + CHANGE: margins[name] * share for name in OVERALL}
         responsible |= responsible[0] & ~is_void[..., None]
-    return Answer(cases, values, margins, status, responsible).take(slice(1, None))
+    return Answer(cases, values, margins, status, responsible, own_fault).take(slice(1, None))
 
 
 def _hold_targets(

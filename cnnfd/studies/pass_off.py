@@ -68,13 +68,14 @@ def verdicts(model: Model, roster: Roster, bounds: Bounds, draws: np.ndarray, re
     worst = slack.argmin(axis=1)
     conditions = [np.isnan(chance), chance >= bounds.confidence, chance <= 1 - bounds.confidence]
     names, status = model.frame.inputs.names, result.status[:, bounds.points].max(axis=1)
-    outside = result.responsible[:, bounds.points].max(axis=1)
-    if roster.line:  # there the status says it better
-        outside[np.ix_(status != Status.OK, [roster.line.along, names.index("rpm")])] = False
+    own, outside = (flags[:, bounds.points] for flags in (result.own_fault, result.responsible))
+    is_inherited = np.asarray(~own.any(axis=(1, 2)))
+    outside = np.where(is_inherited[:, None], outside.any(axis=1), own.any(axis=1))
+    if roster.line:  # there the status says it better, unless the speed itself is out of range
+        inputs, speed, cases = model.frame.inputs, names.index("rpm"), result.inputs[:, bounds.points]
+        is_known_speed = inputs.is_in_range(cases.reshape(-1, len(names)))[:, speed].reshape(len(cases), -1).all(axis=1)
+        outside[status != Status.OK, roster.line.along] = outside[(status != Status.OK) & is_known_speed, speed] = False
     troubled = result.status[:, bounds.points] + result.extrapolating[:, bounds.points] / 2
-    # With changes, a build inherits the baseline build's flags.
-    inherited = answer(model, roster.with_builds(roster.reference[None])).responsible[0, bounds.points].any(axis=0)
-    is_inherited = bounds.has_changes & (inherited & (roster.builds != roster.reference) & outside).any(axis=1)
     causes = pl.DataFrame(
         {
             "blank": named(np.isnan(roster.builds), names),

@@ -112,11 +112,9 @@ def require_clear_baseline(model: Model, builds: Sheet) -> None:
     inputs = model.frame.inputs
     if not model.record["is_baseline_named"]:
         return
-    for name, own, extent in zip(inputs.names, inputs.baseline, inputs.high - inputs.low, strict=True):
-        if (
-            name.lower() in builds.assumed
-            and abs((middle := builds.columns[name.lower()][0]) - own) > SAME_BUILD * extent
-        ):
+    for index in np.flatnonzero(inputs.learnt & np.isin([name.lower() for name in inputs.names], builds.assumed)):
+        name, own = inputs.names[index], inputs.baseline[index]
+        if abs((middle := builds.columns[name.lower()][0]) - own) > SAME_BUILD * (inputs.high - inputs.low)[index]:
             raise InputError(
                 f"{builds.source}: {name} centres on {middle:g}, and the model's baseline has {own:g}. If its unit is "
                 "right, add 'baseline: true' to take changes from the former, or 'baseline: false' for the latter"

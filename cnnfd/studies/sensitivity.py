@@ -41,7 +41,11 @@ def sensitivity(
     slopes[inputs.learnt] = (evaluate(base + steps) - evaluate(base - steps)) / (2 * steps.sum(axis=1, keepdims=True))
     seen, changes = inputs.at_inlet(model.seen, base[-2:]), np.full((2, *slopes.shape), np.nan)
     for change, end in zip(changes, (seen.min(axis=0), seen.max(axis=0)), strict=True):
-        moved = evaluate(np.vstack([base, base + np.diag(end - base)[inputs.learnt]]))
+        cases = np.vstack([base, base + np.diag(end - base)[inputs.learnt]])
+        moved = evaluate(cases)
+        if held:  # the speed line may end before it meets the target
+            cases -= np.outer(model.bare(cases)[held[0]] - ends[held[0]][0], step) * 2 / np.diff(ends[held[0]][1:])
+            moved[1:][~inputs.is_in_range(cases[1:])[:, held[1]]] = np.nan
         change[inputs.learnt] = (moved[1:] - moved[0]).round(10)
     if held:
         slopes[held[1]] = changes[:, held[1]] = 0

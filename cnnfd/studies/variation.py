@@ -33,12 +33,14 @@ def named_groups(model: Model) -> tuple[dict[str, np.ndarray], dict[str, np.ndar
 
 def evident_groups(model: Model) -> list[np.ndarray]:
     """As `input_groups`, less those that only look related for want of cases."""
-    groups = []
+    groups, is_operating = [], ~np.isin(model.rows_of_inputs, model.machine.row_names)
     for group in input_groups(model):
         known = np.unique(model.seen[:, group], axis=0)
         rank = np.linalg.matrix_rank((known - known.mean(axis=0)) / (np.ptp(known, axis=0) + 1e-300), rtol=1e-4)
         is_chance = len(known) < 2 * len(group) and rank == min(len(group), len(known) - 1)
-        groups += list(group[:, None]) if is_chance else [group]
+        # A few settings that recur with the operating point are a vane schedule.
+        is_scheduled = 2 * len(known) <= len(model.seen) and is_operating[group].any()
+        groups += list(group[:, None]) if is_chance and not is_scheduled else [group]
     return groups
 
 

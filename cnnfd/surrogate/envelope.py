@@ -13,10 +13,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from cnnfd.surrogate.inputs import Inputs
+from cnnfd.surrogate.inputs import LEAST_MARGIN, Inputs
 from cnnfd.surrogate.regression import Ridge
 
-MARGIN = (0.05, 0.2)  # least and most that an input may pass its range by, as a share of the range
+MARGIN = (LEAST_MARGIN, 0.2)  # least and most that an input may pass its range by, as a share of the range
 RIDGE = 0.01  # a relation may be broken by about 3 % of a range without counting much
 LEAST_GAP = 0.15 * 12**0.5  # 15 % of the ranges, in feature units
 SLACK = 1.15

@@ -299,7 +299,8 @@ def _earlier_baseline(earlier: Model, frame: Frame) -> np.ndarray | None:
     ):
         return None
     values = np.array([theirs[name] for name in names])
-    return values if (inputs.learnt | np.isclose(values, inputs.baseline, inputs.tolerances, 0)).all() else None
+    is_fixed_alike = np.isclose(values, inputs.baseline, inputs.tolerances, 0)
+    return values if np.where(inputs.learnt, inputs.is_in_range(values[None])[0], is_fixed_alike).all() else None
 
 
 def _marks(dataset: Dataset) -> list[str]:

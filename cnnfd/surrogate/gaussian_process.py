@@ -76,7 +76,8 @@ class GaussianProcess:
             scaled = ((targets - mean) / scale)[subset][:, weights > 0]
             parameters = _tuned(parameters, inputs[subset], scaled, weights[weights > 0])
         covariance = _with_noise(_among(inputs, parameters), parameters)
-        factor, order = dpstrf(covariance, tol=0, lower=True, overwrite_a=True)[:2]
+        factor, order, rank, _ = dpstrf(covariance, tol=0, lower=True, overwrite_a=True)
+        assert rank == count, "the noise keeps a kernel definite"
         inputs, targets, witnesses = inputs[order - 1], targets[order - 1], min(witnesses, count)
         coefficients = cho_solve((factor, True), targets - mean, check_finite=False)
         whitener = np.tril(dtrtri(factor[:witnesses, :witnesses], lower=True)[0])
@@ -98,9 +99,11 @@ class GaussianProcess:
 
     def __call__(self, inputs: np.ndarray, offsets: np.ndarray | None = None) -> np.ndarray:
         """(case, output). With `offsets` (point, feature), at each of the inputs plus each of them, points fastest."""
+        if offsets is not None and len(offsets) == 1:
+            return self(inputs + offsets)
         lengths = _unpacked(self.parameters)[0]
         linear = self.mean + self.coefficients.sum(axis=0) + inputs @ self.slopes
-        if offsets is not None and len(offsets) > 1:
+        if offsets is not None:
             bent = _crossed(inputs / lengths, offsets / lengths, self.inputs / lengths, self.coefficients)
             if bent is None:
                 return self(summed(inputs, offsets))

@@ -18,6 +18,7 @@ TOLERANCE = {"rpm": 5e-4, INLET[0]: 1e-2, INLET[1]: 1e-2}
 ROUND_OFF = 1e-6
 SAME_CASE = 1e-5  # in every corrected input
 DIMENSIONAL = re.compile(r"^(?!.*(corrected|ratio|coeff)).*(press|mass|mdot|flow|^p_|_p$)", re.IGNORECASE)
+LEAST_MARGIN = 0.05  # of a range, that any input may pass it by
 REACH = 8.0  # features stop here, 1.8 ranges beyond the data, so that flagged answers stay finite
 
 
@@ -78,6 +79,11 @@ class Inputs:
 
     def corrected(self, values: np.ndarray) -> np.ndarray:
         return _corrected(values, self.names)
+
+    def is_in_range(self, values: np.ndarray) -> np.ndarray:
+        """(case, input): within that of the training cases, or so near that it is never flagged."""
+        corrected, margin = self.corrected(values), LEAST_MARGIN * (self.high - self.low)
+        return np.asarray((corrected >= self.low - margin) & (corrected <= self.high + margin))
 
     def at_inlet(self, values: np.ndarray, inlet: np.ndarray) -> np.ndarray:
         """The same corrected speeds at another inlet Pt and Tt. An inlet condition that was learnt stays."""

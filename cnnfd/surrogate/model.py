@@ -202,9 +202,10 @@ class Model:
     def has_seen(self, dataset: Dataset) -> np.ndarray:
         """For each case, whether one with the same inputs went into the model, under whatever label."""
         dataset.require_cfd()
-        dataset.require_layout(self.machine, self.frame.points(self.seen).annulus, "the model")
-        inputs = self.frame.inputs
-        return inputs.among(inputs.measure(dataset).values, np.concatenate([self.seen, self.inherited]))
+        dataset.require_layout(self.machine, "the model")
+        values = self.frame.inputs.measure(dataset).values
+        dataset.require_planes(self.machine, self.frame.points(np.vstack([self.seen, values])).annulus, "the model")
+        return self.frame.inputs.among(values, np.concatenate([self.seen, self.inherited]))
 
     @property
     def worthwhile_batch(self) -> int:

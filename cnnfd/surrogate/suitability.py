@@ -11,6 +11,7 @@ from cnnfd.surrogate.gaussian_process import MOST_CASES
 
 FEWEST_CASES = 10  # a 90 % interval cannot be checked on fewer
 FEWEST_HELD_OUT = 2
+ZERO = 1e-7  # of the largest value
 UNIT_SLIP, FEWEST_LEVELS = 100, 4  # a jump in an input's size, above so many values
 
 
@@ -47,7 +48,9 @@ def check_units(dataset: Dataset, learnt: list[str]) -> None:
     """Values in another unit squeeze all the others into one end of the range, where nothing can be told apart."""
     for name in filter(learnt.__contains__, dataset.cases.names):
         values = dataset.cases.column(name)
-        levels = np.unique(values)[FEWEST_LEVELS - 1 :] if values.min() > 0 else np.zeros(0)  # not noise about zero
+        if values.min() < 0:  # its small values may be noise about zero
+            continue
+        levels = np.unique(values[values > ZERO * values.max()])[FEWEST_LEVELS - 1 :]
         for below in levels[:-1][levels[1:] > UNIT_SLIP * levels[:-1]]:
             odd = values > below if (values > below).mean() <= 0.5 else values <= below
             raise InputError(
