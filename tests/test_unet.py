@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import cnnfd
 from cnnfd.aero.machine import Machine
 from cnnfd.data.cases import InputName
+from cnnfd.surrogate.encoding import from_shapes
 from cnnfd.surrogate.fitting import Options, Plan
 from cnnfd.surrogate.method import Material, Problem
 from cnnfd.surrogate.unet import training
@@ -146,9 +147,10 @@ def test_it_can_overfit_a_few_cases(archive, recipe):
     fields = (
         UNet.fit([Material(plan.frame.problem, few, few, few[[0]])], settings, run).predict(few.points, "fields").fields
     )
-    assert (fields - few.fields)[:, 2].std() < (0.5 if recipe == "paper" else 0.25) * (
-        few.fields - few.fields.mean(axis=0)
-    )[:, 2].std()
+    truth = from_shapes(few.shapes, few.integrals, few.points)
+    assert (fields - truth)[:, 2].std() < (0.5 if recipe == "paper" else 0.25) * (truth - truth.mean(axis=0))[
+        :, 2
+    ].std()
 
 
 def test_an_interrupted_training_resumes_to_the_same_weights(archive, models, tmp_path, monkeypatch):
