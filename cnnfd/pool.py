@@ -1,11 +1,13 @@
 """Sharing independent tasks among the local cores."""
 
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 from cnnfd.errors import JobError
@@ -38,10 +40,17 @@ class Pool:
 def _on_processes(tasks: Sequence[Callable[[], Result]], workers: int | None, most: int) -> Iterator[Result]:
     from joblib import Parallel, cpu_count, delayed
 
+    pool, here = Parallel(min(workers or cpu_count(), most), return_as="generator"), Path.cwd()
     try:
-        yield from Parallel(min(workers or cpu_count(), most), return_as="generator")(delayed(task)() for task in tasks)
+        yield from pool(delayed(_in_folder)(here, task) for task in tasks)
     except BrokenExecutor:
         raise JobError("a process ended abruptly, as it does when memory runs out. Try fewer --workers") from None
+
+
+def _in_folder(folder: Path, task: Callable[[], Result]) -> Result:
+    """A process outlives its pool, and the caller may have moved since it started."""
+    os.chdir(folder)
+    return task()
 
 
 @contextmanager

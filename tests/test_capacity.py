@@ -58,6 +58,13 @@ def test_results_that_the_disk_cannot_hold_are_refused(own_archive, models, monk
     refused(["preprocess", "cases.csv", "--machine", "machine.yaml", "-o", "data.h5"], "is free")
 
 
+def test_workers_follow_the_caller_to_another_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(pool, "WORTH_A_POOL", 0)
+    for folder in (tmp_path, tmp_path.parent):
+        monkeypatch.chdir(folder)
+        assert set(pool.Pool(2).run([Path.cwd] * 4)) == {folder}
+
+
 def test_a_worker_that_dies_is_reported_plainly(monkeypatch):
     monkeypatch.setattr(pool, "WORTH_A_POOL", 0)
     with pytest.raises(cnnfd.JobError, match="Try fewer --workers"):

@@ -19,6 +19,7 @@ from cnnfd.surrogate.model import Model
 
 CANDIDATES, STARTS, ITERATIONS = 256, 4, 60
 STEP = 2e-3  # of each input's bounds
+LEAST_GAIN = 1e-3  # of a step, in tens of half-widths: one-sided differences cannot resolve less
 SAFETY = 0.02  # keeps a solution on the right side of a constraint, in its own units
 
 
@@ -93,7 +94,8 @@ class Search:
             return lambda design: linearised(design.tobytes())[which][rows] - less
 
         constraints = {"type": "ineq", "fun": part(0, slice(1, None), SAFETY), "jac": part(1, slice(1, None))}
-        options = {"bounds": [(0, 1)] * len(self.low), "constraints": constraints, "options": {"maxiter": ITERATIONS}}
+        ending = {"maxiter": ITERATIONS, "ftol": LEAST_GAIN}
+        options = {"bounds": [(0, 1)] * len(self.low), "constraints": constraints, "options": ending}
         ends = [
             minimize(part(0, 0), start, jac=part(1, 0), method="SLSQP", **options).x.clip(0, 1)
             for start in pool[order[:STARTS]]
