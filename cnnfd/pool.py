@@ -42,9 +42,22 @@ def _on_processes(tasks: Sequence[Callable[[], Result]], workers: int | None, mo
 
     pool, here = Parallel(min(workers or cpu_count(), most), return_as="generator"), Path.cwd()
     try:
-        yield from pool(delayed(_in_folder)(here, task) for task in tasks)
+        with _safe_path():
+            results = pool(delayed(_in_folder)(here, task) for task in tasks)
+        yield from results
     except BrokenExecutor:
         raise JobError("a process ended abruptly, as it does when memory runs out. Try fewer --workers") from None
+
+
+@contextmanager
+def _safe_path() -> Iterator[None]:
+    """Or a process that starts would import the user's own numpy.py or random.py from the working folder."""
+    before = os.environ.get("PYTHONSAFEPATH", "")
+    os.environ["PYTHONSAFEPATH"] = "1"
+    try:
+        yield
+    finally:
+        os.environ["PYTHONSAFEPATH"] = before
 
 
 def _in_folder(folder: Path, task: Callable[[], Result]) -> Result:

@@ -2,12 +2,14 @@
 
 import os
 import shutil
+import sys
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
 import pytest
+from conftest import finished
 
 import cnnfd
 from cnnfd import capacity, pool
@@ -63,6 +65,13 @@ def test_workers_follow_the_caller_to_another_folder(tmp_path, monkeypatch):
     for folder in (tmp_path, tmp_path.parent):
         monkeypatch.chdir(folder)
         assert set(pool.Pool(2).run([Path.cwd] * 4)) == {folder}
+
+
+def test_workers_import_nothing_from_the_working_folder(tmp_path):
+    (tmp_path / "numpy.py").write_text("raise SystemExit('leaked')")
+    code = "import os; from cnnfd import pool; pool.WORTH_A_POOL = 0; list(pool.Pool(2).run([os.getpid] * 4))"
+    done = finished(sys.executable, "-P", "-c", code, cwd=tmp_path)
+    assert done.returncode == 0 and "leaked" not in done.stderr
 
 
 def test_a_worker_that_dies_is_reported_plainly(monkeypatch):

@@ -232,6 +232,8 @@ def test_the_image_runs_the_demo_and_takes_nothing_from_home(tmp_path, monkeypat
     environment = os.environ | {"PYTHONPATH": str(home)}
     done = finished("apptainer", "run", *APPTAINER, "--home", home, IMAGE, "demo", env=environment)
     assert done.returncode == 0 and "report.html" in done.stdout, done.stderr
+    plain = finished("apptainer", "exec", *APPTAINER, IMAGE, "python", "-c", "import numpy", env=environment)
+    assert plain.returncode == 0, plain.stderr  # as worker processes start, without -I
     assert "sha256:" in cnnfd.Model.load("cnnfd-demo/modal/model").record["image_digest"]
 
 
