@@ -83,12 +83,13 @@ def check_files(settings: OfModel, awaited: list[Path]) -> None:
 def check_limits(path: Path, model: Model, builds: Sheet, roster: Roster) -> bool:
     """Whether any is on a change from the baseline build."""
     from cnnfd.data.yaml_file import read_yaml
+    from cnnfd.studies.fleet import CHANGE
     from cnnfd.studies.limits import LimitFile, require_points
     from cnnfd.studies.roster import require_clear_baseline
 
     limits = read_yaml(path, LimitFile).limits
     require_points(limits, roster, str(path))
-    if has_changes := any(key.endswith("change") for limit in limits for key in limit.amounts):
+    if has_changes := any(key.endswith(CHANGE) for limit in limits for key in limit.amounts):
         require_clear_baseline(model, builds)
     return has_changes
 

@@ -116,11 +116,13 @@ class Dataset:
 
     def require_planes(self, machine: Machine, annulus: Annulus, owner: str, other_cure: str = "") -> None:
         """At the same stations as another's, or else in the same places."""
+        if self.machine.stations == machine.stations:
+            return
         ours, theirs = (one.edges[:, 0].mean(axis=-1) for one in (self.annulus, annulus))
         shifts = ours.mean(axis=0) - theirs.mean(axis=0)
         ours = ours - np.clip(0, shifts.min(), shifts.max())  # a shift that all planes share is another origin
         apart = np.maximum(ours.min(axis=0) - theirs.max(axis=0), theirs.min(axis=0) - ours.max(axis=0))
-        if self.machine.stations != machine.stations and apart.max() > SAME_PLACE * np.ptp(annulus.edges[0, 1]):
+        if apart.max() > SAME_PLACE * np.ptp(annulus.edges[0, 1]):
             raise InputError(
                 f"{self.path}: its plane '{machine.planes[apart.argmax()]}' lies {1000 * apart.max():.1f} mm from that "
                 f"of {owner}, so their results do not compare. Pre-process it with the same stations{other_cure}"
@@ -224,14 +226,13 @@ def write_dataset(
         file["rpm"] = np.abs(cases.column("rpm"))
         file["span"] = span_centres(machine.grid.span)
         stored: dict[str, h5py.Dataset] = {}
-        numbered = zip(range(len(cases)), flows, strict=True)
+        unchecked = {"checks": np.full(len(CHECKS), np.nan)}
+        numbered = zip(range(len(cases)), (unchecked | flow for flow in flows), strict=True)
         while batch := list(islice(numbered, BYTES_AT_ONCE // field_bytes(machine) + 1)):
             (first, like), rows = batch[0], [flow for _, flow in batch]
-            unchecked = np.full(len(CHECKS), np.nan)
             arrays = {name: np.stack([flow[name] for flow in rows]) for name in like}
             annulus = Annulus(arrays["edges"])
             derived = {
-                "checks": np.stack([flow.get("checks", unchecked) for flow in rows]),
                 "integrals": plane_integrals(arrays["fields"], annulus),
                 "area": np.stack([annulus.axial_area, annulus.radial_area], axis=1) / machine.grid.pitch,
                 "radius": annulus.radius,

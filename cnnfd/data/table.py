@@ -93,9 +93,19 @@ def _has_decimal_commas(cells: pl.Series) -> bool:
 def read_table(path: Path, *labels: str) -> Table:
     """The table under the first line that has one of `labels` as a column, whose cells must be filled and distinct."""
     if path.suffix.lower() in (".xlsx", ".xlsm") and path.is_file():
-        numbered, delimiter = iter(_workbook_rows(path, labels)), ""
-    else:
-        numbered, delimiter = _csv_rows(path, labels)
+        return _table(path, labels, iter(_workbook_rows(path, labels)), "")
+    text = read_text(path, LIMIT_MB)
+    try:
+        delimiter, first = _find_delimiter(text, labels, path)
+        reader = csv.reader(_lines(text), delimiter=delimiter, skipinitialspace=True)
+        numbered = ((reader.line_num, row) for row in reader if reader.line_num >= first and "".join(row).strip())
+        return _table(path, labels, numbered, delimiter)
+    except csv.Error as error:
+        raise InputError(f"{path}: it is not CSV ({error}). Save it as 'CSV UTF-8'") from None
+
+
+def _table(path: Path, labels: tuple[str, ...], numbered: Iterator[tuple[int, list[str]]], delimiter: str) -> Table:
+    """From the rows with their lines, the header first."""
     header_line, header = next(numbered)
     label = next((label for label in labels if label in _names(header)), None)
     if label is None:
@@ -117,27 +127,6 @@ def read_table(path: Path, *labels: str) -> Table:
     if len(lines) > 1 and re.fullmatch(SUM, last := columns[label][-1], re.IGNORECASE):
         raise table.refusal(f"'{last}' looks like a sum of the rows above. Remove it, or give it another label", -1)
     return table
-
-
-def _csv_rows(path: Path, labels: tuple[str, ...]) -> tuple[Iterator[tuple[int, list[str]]], str]:
-    """From the header on, and the delimiter."""
-    text = read_text(path, LIMIT_MB)
-
-    @contextmanager
-    def refusing() -> Iterator[None]:
-        try:
-            yield
-        except csv.Error as error:
-            raise InputError(f"{path}: it is not CSV ({error}). Save it as 'CSV UTF-8'") from None
-
-    def rows() -> Iterator[tuple[int, list[str]]]:
-        with refusing():
-            reader = csv.reader(_lines(text), delimiter=delimiter, skipinitialspace=True)
-            yield from ((reader.line_num, row) for row in reader if reader.line_num >= first and "".join(row).strip())
-
-    with refusing():
-        delimiter, first = _find_delimiter(text, labels, path)
-    return rows(), delimiter
 
 
 def _lines(text: str) -> Iterator[str]:

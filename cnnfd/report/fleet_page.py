@@ -65,12 +65,11 @@ def _pass_off(fleet: FleetSummary, verdicts: pl.DataFrame) -> Section:
 
 def _detail(detail: Detail) -> Section:
     pair = detail.prediction
-    plane = 1 + int(np.nan_to_num(np.diff(pair.values["row", "entropy_rise"], axis=0)[0]).argmax())
-    plane, why = (
-        (pair.machine.planes.index(detail.blamed), "most to blame")
-        if detail.blamed
-        else (plane, "whose loss rises most")
-    )
+    if detail.blamed:
+        plane, why = pair.machine.planes.index(detail.blamed), "most to blame"
+    else:
+        rises = np.nan_to_num(np.diff(pair.values["row", "entropy_rise"], axis=0)[0])
+        plane, why = 1 + int(rises.argmax()), "whose loss rises most"
     caption = f"Changes from the baseline build. {pair.machine.planes[plane]} is the row {why}."
     return Section(
         f"Build {detail.build} at {detail.point}",

@@ -100,7 +100,7 @@ class Evaluation:
         Beside them are those of taking every change to be zero, which is copying the baseline build's map.
         """
         model, inputs, asked = self.model, self.model.frame.inputs, self.prediction.cases.values
-        known, is_of_build = inputs.measure(self.dataset).values, np.isin(model.rows_of_inputs, model.machine.row_names)
+        known, is_of_build = inputs.measure(self.dataset).values, model.is_of_build
         partner = inputs.place_among(np.where(is_of_build, inputs.baseline, asked), known)
         rows = np.flatnonzero((partner >= 0) & (asked != inputs.baseline)[:, is_of_build].any(axis=1))
         if self.basis != UNSEEN or len(rows) < 3:

@@ -105,12 +105,12 @@ def _answer(model: Model, roster: Roster, changes: bool) -> Answer:
     if line:  # where no position was found, the one that was left there is not to blame
         responsible[is_void, line.along] = False
     values, margins = ({name: np.where(is_void, np.nan, a) for name, a in part.items()} for part in (values, margins))
-    own_fault = responsible.copy()
+    own_fault = responsible
     if changes:
         share = model.difference_share(cases, cases[0])
         values |= {name + CHANGE: values[name] - values[name][0] for name in OVERALL}
         margins |= {name + CHANGE: margins[name] * share for name in OVERALL}
-        responsible |= responsible[0] & ~is_void[..., None]
+        responsible = own_fault | (own_fault[0] & ~is_void[..., None])
     return Answer(cases, values, margins, status, responsible, own_fault).take(slice(1, None))
 
 

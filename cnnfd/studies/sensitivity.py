@@ -29,7 +29,9 @@ def sensitivity(
         along = {name: (values[2] - values[1]) / (ends[held[0]][2] - ends[held[0]][1]) for name, values in ends.items()}
 
     def evaluate(values: np.ndarray) -> np.ndarray:
-        results = model.bare(values)
+        return at_target(model.bare(values))
+
+    def at_target(results: dict[str, np.ndarray]) -> np.ndarray:
         if held:
             drift = results[held[0]] - ends[held[0]][0]
             results = {name: result - along[name] * drift for name, result in results.items()} | {held[0]: 0 * drift}
@@ -42,9 +44,9 @@ def sensitivity(
     seen, changes = inputs.at_inlet(model.seen, base[-2:]), np.full((2, *slopes.shape), np.nan)
     for change, end in zip(changes, (seen.min(axis=0), seen.max(axis=0)), strict=True):
         cases = np.vstack([base, base + np.diag(end - base)[inputs.learnt]])
-        moved = evaluate(cases)
+        moved = at_target(results := model.bare(cases))
         if held:  # the speed line may end before it meets the target
-            cases -= np.outer(model.bare(cases)[held[0]] - ends[held[0]][0], step) * 2 / np.diff(ends[held[0]][1:])
+            cases -= np.outer(results[held[0]] - ends[held[0]][0], step) * 2 / np.diff(ends[held[0]][1:])
             moved[1:][~inputs.is_in_range(cases[1:])[:, held[1]]] = np.nan
         change[inputs.learnt] = (moved[1:] - moved[0]).round(10)
     if held:

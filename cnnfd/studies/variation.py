@@ -33,7 +33,7 @@ def named_groups(model: Model) -> tuple[dict[str, np.ndarray], dict[str, np.ndar
 
 def evident_groups(model: Model) -> list[np.ndarray]:
     """As `input_groups`, less those that only look related for want of cases."""
-    groups, is_operating = [], ~np.isin(model.rows_of_inputs, model.machine.row_names)
+    groups, is_operating = [], ~model.is_of_build
     for group in input_groups(model):
         known = np.unique(model.seen[:, group], axis=0)
         rank = np.linalg.matrix_rank((known - known.mean(axis=0)) / (np.ptp(known, axis=0) + 1e-300), rtol=1e-4)

@@ -96,9 +96,10 @@ class Plan:
         given = ["test" if group in tested else side for group, side in zip(cases.groups, cases.splits, strict=True)]
         named = _named_baseline(dataset, options.baseline)
         usable = [row for row, side in enumerate(given) if side != "test" or row == named]
-        check_size(dataset.take(usable), options.method, options.exit_flow)
-        inputs = Inputs.of(dataset.take(usable), options.ignore, options.exit_flow)
-        check_units(dataset.take(usable), inputs.features)
+        learnable = dataset.take(usable)
+        check_size(learnable, options.method, options.exit_flow)
+        inputs = Inputs.of(learnable, options.ignore, options.exit_flow)
+        check_units(learnable, inputs.features)
         features = inputs.scaled(inputs.measure(dataset).values)
         central = usable[int(np.linalg.norm(features[usable] - features[usable].mean(axis=0), axis=1).argmin())]
         baseline = central if named is None else named

@@ -192,6 +192,11 @@ class Model:
         """Each input's row or, if it has none, its own name."""
         return [InputName.parse(name, self.machine).row or name for name in self.frame.inputs.names]
 
+    @property
+    def is_of_build(self) -> np.ndarray:
+        """(input,): true for one that belongs to a row, and false for an operating condition."""
+        return np.isin(self.rows_of_inputs, self.machine.row_names)
+
     def case_table(self, labels: list[str], values: np.ndarray) -> pl.DataFrame:
         """Cases for CFD. Inlet conditions are left out while they are the baseline's."""
         inputs = self.frame.inputs
