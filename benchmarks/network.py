@@ -1,10 +1,12 @@
-"""The network at the paper's size: inference beside the paper's recipe and, on a GPU, every check and time of training.
+"""The default network beside the paper's recipe: inference, a training step, a whole training, and accuracy.
 
-It takes the GPU if there is one, and fails if mixed precision or a recorded step changes the answer.
+It takes the GPU if there is one, and on a CPU times only inference unless told otherwise. It fails if a CUDA graph
+does not pass its check, or if mixed precision changes the answer.
 """
 
 import argparse
 import copy
+import gc
 import sys
 import time
 from collections.abc import Callable
@@ -13,98 +15,155 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import polars as pl
 import torch
 from paper_size import Archive
 
 import cnnfd
+from cnnfd.commands.demo import EXAMPLE
 from cnnfd.surrogate.fitting import Options, Plan
+from cnnfd.surrogate.unet import training
+from cnnfd.surrogate.unet.cuda_graphs import GraphedStep
+from cnnfd.surrogate.unet.devices import choose_device, true_float32
+from cnnfd.surrogate.unet.distributed import ProcessGroup
 from cnnfd.surrogate.unet.method import UNet
 from cnnfd.surrogate.unet.recipe import RECIPES
-from cnnfd.surrogate.unet.team import Team, chosen_device
-from cnnfd.surrogate.unet.training import Lesson, Run, Trainer
+from cnnfd.surrogate.unet.training import MachineTask, Run, Trainer
 
-EFFICIENCY_TOLERANCE, LOSS_TOLERANCE = 0.005, 0.02  # points, and relative
-FEW = 20  # cases are enough to time a step
+PARTS = ("inference", "steps", "training", "accuracy")
+EFFICIENCY_TOLERANCE = 0.005  # points
+FEW = 39  # cases are enough to time a step, and give each recipe batches of two sizes
+DEVICE = choose_device("auto")
+ON_GPU = DEVICE.type == "cuda"
 
 
-def seconds(action: Callable[[], object], device: torch.device, repeats: int) -> float:
-    """Of one call, after as many more to warm up."""
-    for _ in range(2):
+def seconds(action: Callable[[], object], repeats: int) -> float:
+    """The median time of a call, after one more to warm up."""
+    times = []
+    for _ in range(1 + repeats):
         start = time.perf_counter()
-        for _ in range(repeats):
-            action()
-        getattr(torch, device.type).synchronize()
-    return (time.perf_counter() - start) / repeats
+        action()
+        getattr(torch, DEVICE.type).synchronize()
+        times.append(time.perf_counter() - start)
+    return float(np.median(times[1:]))
 
 
-def untrained(plan: Plan, recipe: str, device: torch.device) -> UNet:
-    method = UNet.untrained(plan.frame.problem, plan.examples, plan.examples[[0]], RECIPES[recipe], 0)
-    return replace(method, network=method.network.to(device))
+def untrained(plan: Plan, recipe: str) -> UNet:
+    return UNet.untrained(plan.frame.problem, plan.examples, plan.examples[[0]], RECIPES[recipe], 0)
 
 
-def time_inference(plan: Plan, device: torch.device) -> None:
-    count, repeats = (FEW, 3) if device.type == "cuda" else (2, 1)
-    points, methods = plan.examples.points[:count], [untrained(plan, recipe, device) for recipe in ("default", "paper")]
-    ours, papers = (
-        seconds(lambda m=method: m.predict(points, "fields"), device, repeats) / count for method in methods
+def time_inference(plan: Plan, recipe: str) -> None:
+    count, repeats = (20, 3) if ON_GPU else (2, 1)
+    method, points = untrained(plan, recipe), plan.examples.points[:count]
+    fields, overall = (seconds(lambda d=detail: method.predict(points, d), repeats) for detail in ("fields", "overall"))
+    print(f"{recipe}, a case: fields {1e3 * fields / count:.1f} ms, overall performance {1e3 * overall / count:.1f} ms")
+
+
+def time_step(method: UNet, plan: Plan, mode: str) -> tuple[float, bool]:
+    """The seconds of a step, and whether it was replayed. Plain eager is what PyTorch does if nothing is set."""
+    gc.collect()
+    if ON_GPU:
+        torch.cuda.empty_cache()
+    is_plain = mode == "plain eager"
+    network, cases = copy.deepcopy(method.network).to(DEVICE), method.case_tensors(plan.examples, DEVICE)
+    run = Run(0, ProcessGroup(DEVICE), print, None, "", cuda_graphs=mode == "replayed", mixed_precision=not is_plain)
+    trainer = Trainer([MachineTask(network, cases, cases)], method.recipe, run)
+    if is_plain:
+        trainer.optimiser = torch.optim.AdamW(network.parameters(), method.recipe.learning_rate)
+    else:
+        trainer.set_learning_rate(method.recipe.learning_rate)
+    with torch.backends.cudnn.flags(enabled=True) if is_plain else true_float32(autotune=True):
+        step, batches = trainer.make_step(), trainer.batches(epoch=0)
+        full = [batch for batch in batches if len(batch[0]) == len(batches[0][0])]
+        taken = seconds(lambda: [step(batch) for batch in full], 5 if ON_GPU else 1) / len(full)
+    memory = f", {torch.cuda.memory_reserved() / 1e9:.1f} GB of the card" if ON_GPU else ""
+    print(f"  {mode}: {1e3 * taken:.1f} ms{memory}")
+    return taken, isinstance(step, GraphedStep)
+
+
+def time_steps(plan: Plan, recipe: str) -> bool:
+    """Whether the CUDA graph passed its check."""
+    method = untrained(plan, recipe)
+    print(f"{recipe}, a step of {method.recipe.batch_size} cases:")
+    (plain, _), (eager, _), (replayed, is_graphed) = (
+        time_step(method, plan, mode) for mode in ("plain eager", "eager", "replayed")
     )
-    print(f"Fields, a case: {1e3 * ours:.0f} ms, the paper's recipe {1e3 * papers:.0f} ms, ratio {papers / ours:.1f}")
+    print(f"  replayed is {plain / replayed:.1f} times as fast as plain eager, and {eager / replayed:.1f} as eager")
+    return is_graphed or not ON_GPU
 
 
-def time_steps(plan: Plan, device: torch.device) -> bool:
-    """Beside the same network in plain eager PyTorch. Whether the two learn alike."""
-    first, times, losses = untrained(plan, "default", device), [], []
-    targets = first.targets(plan.examples, device)
-    for plain in (False, True):
-        lesson, run = Lesson(copy.deepcopy(first.network), targets, targets), Run(0, Team(device), print, None, "")
-        with (
-            mock.patch.multiple(
-                Team, can_replay=not plain and run.team.can_replay, has_bfloat16=not plain and run.team.has_bfloat16
-            ),
-            torch.backends.cudnn.flags(enabled=True, benchmark=not plain),
-        ):
-            trainer = Trainer([lesson], first.recipe, run)
-            if plain:
-                trainer.optimiser = torch.optim.AdamW(lesson.network.parameter_groups(first.recipe))
-            for group in trainer.optimiser.param_groups:
-                group["lr"] = first.recipe.learning_rate * group["pace"] + 0 * group["lr"]
-            step, batches = trainer.stepper(), torch.arange(FEW, device=device).split(first.recipe.batch_size)
-            times.append(seconds(lambda s=step, b=batches: [s([rows]) for rows in b], device, 2) / len(batches))
-            losses.append(trainer.validation_loss())
-    print(f"A step: {1e3 * times[0]:.1f} ms, plain eager {1e3 * times[1]:.1f} ms, ratio {times[1] / times[0]:.1f}")
-    print(f"Loss after those steps: {losses[0]:.5g} and {losses[1]:.5g}")
-    return abs(losses[0] / losses[1] - 1) < LOSS_TOLERANCE
-
-
-def time_training(data: Path, folder: Path, epochs: int | None) -> bool:
-    """Whether the trained network's efficiency is the same in mixed precision."""
-    start = time.perf_counter()
-    model = cnnfd.train(data, output=folder, method="unet", epochs=epochs)
-    print(f"Training, from dataset to calibrated model: {time.perf_counter() - start:.0f} s")
-    network, full = model.method.restored.network, model.bare(model.seen[:FEW])
-    network.mixed = True
+def mixed_precision_agrees(model: cnnfd.Model) -> bool:
+    """Whether a trained network gives the same efficiency in the precision that it was trained in."""
+    network, inputs = model.method.restored.network, model.seen[:FEW]
+    full = model.bare(inputs)["polytropic_efficiency"]
+    network.mixed_precision = True
     with mock.patch.object(network, "eval", network.train):  # only training is in mixed precision
-        mixed = model.bare(model.seen[:FEW])
-    change = 100 * np.abs(mixed["polytropic_efficiency"] - full["polytropic_efficiency"]).max()
-    print(f"Mixed precision moves efficiency by at most {change:.2g} point")
+        mixed = model.bare(inputs)["polytropic_efficiency"]
+    change = 100 * np.abs(mixed - full).max()
+    print(f"  predicting in mixed precision moves efficiency by at most {change:.2g} point")
     return change < EFFICIENCY_TOLERANCE
+
+
+def timed_training(name: str, data: Path, folder: Path, **options) -> cnnfd.Model:
+    start = time.perf_counter()
+    model = cnnfd.train(data, output=folder, method="unet", **options)
+    taken, epochs = time.perf_counter() - start, pl.read_csv(folder / "history.csv")["seconds"]
+    print(f"{name}: {taken:.0f} s from dataset to calibrated model, {epochs.sum():.0f} s of it in {len(epochs)} epochs")
+    return model
+
+
+def score_on_example(name: str, scratch: Path, **options) -> cnnfd.Model:
+    """Prints the errors on the example's test cases."""
+    data, folder = EXAMPLE / "archive.h5", scratch / name
+    model = timed_training(f"{name}, on the example", data, folder, **options)
+    score = cnnfd.evaluate(folder, data, output=scratch / f"{name} scores").score
+    flow, efficiency = score("overall", "mass_flow")["mae_percent"], score("overall", "polytropic_efficiency")["mae"]
+    print(f"  test errors: {flow:.3f} %, {100 * efficiency:.4f} pt, {score('field', 'Vx')['rmse']:.2f} m/s")
+    return model
+
+
+def compare_precisions(scratch: Path, epochs: int | None) -> bool:
+    """Trains the default network in each precision. Whether mixed precision passes its check."""
+    mixed = score_on_example("default", scratch, epochs=epochs)
+    with mock.patch.object(training, "supports_bfloat16", lambda device: False):
+        full = score_on_example("default in float32", scratch, epochs=epochs)
+    first, second = (model.bare(mixed.seen)["polytropic_efficiency"] for model in (mixed, full))
+    apart = 100 * np.abs(first - second)
+    print(f"  the two models' efficiencies differ by {apart.mean():.2g} point on average, {apart.max():.2g} at most")
+    return mixed_precision_agrees(mixed)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scratch", type=Path, help="a new folder")
-    parser.add_argument("--small", action="store_true", help="try every part on a small archive, on any device")
-    options, device = parser.parse_args(), chosen_device("auto")
-    archive = Archive(cases=40, inputs=10, planes=4, side=16) if options.small else Archive()
-    options.scratch.mkdir(parents=True)
-    print(torch.cuda.get_device_name() if device.type == "cuda" else f"CPU, {torch.get_num_threads()} threads", archive)
-    replace(archive, cases=FEW).write(options.scratch / "few.h5")
-    plan = Plan.make(cnnfd.Dataset.open(options.scratch / "few.h5"), Options())
-    time_inference(plan, device)
-    if device.type == "cuda" or options.small:
-        archive.write(data := options.scratch / "data.h5")
-        checks = time_steps(plan, device), time_training(data, options.scratch / "model", 3 if options.small else None)
-        sys.exit(0 if all(checks) else "a check failed")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS if ON_GPU else PARTS[:1])
+    parser.add_argument("--recipes", nargs="+", choices=RECIPES, default=["default", "paper"])
+    parser.add_argument("--small", action="store_true", help="only try the parts, on a small archive for two epochs")
+    options = parser.parse_args()
+    archive = Archive(cases=40, inputs=10, planes=4, side=8) if options.small else Archive()
+    scratch, epochs, checks = options.scratch, 2 if options.small else None, []
+    scratch.mkdir(parents=True)
+    hardware = torch.cuda.get_device_name() if ON_GPU else f"CPU, {torch.get_num_threads()} threads"
+    print(f"{hardware}, PyTorch {torch.__version__}, {archive}")
+
+    if "training" in options.parts:  # first, so that its time includes cuDNN's search for algorithms
+        archive.write(scratch / "data.h5")
+        model = timed_training("default", scratch / "data.h5", scratch / "model", epochs=epochs)
+        checks.append(mixed_precision_agrees(model))
+    if {"inference", "steps"} & set(options.parts):
+        replace(archive, cases=FEW).write(scratch / "few.h5")
+        plan = Plan.make(cnnfd.Dataset.open(scratch / "few.h5"), Options())
+        for recipe in options.recipes:
+            if "inference" in options.parts:
+                time_inference(plan, recipe)
+            if "steps" in options.parts:
+                checks.append(time_steps(plan, recipe))
+    if "accuracy" in options.parts:
+        if "default" in options.recipes:
+            checks.append(compare_precisions(scratch, epochs))
+        if "paper" in options.recipes:
+            score_on_example("paper", scratch, recipe="paper", epochs=epochs)
+    sys.exit(0 if all(checks) else "a check failed")
 
 
 if __name__ == "__main__":

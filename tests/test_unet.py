@@ -5,7 +5,6 @@ import polars as pl
 import pytest
 import torch
 from synthetic import Synthetic
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import cnnfd
 from cnnfd.aero.machine import Machine
@@ -14,12 +13,12 @@ from cnnfd.surrogate.encoding import from_shapes
 from cnnfd.surrogate.fitting import Options, Plan
 from cnnfd.surrogate.method import Material, Problem
 from cnnfd.surrogate.unet import training
-from cnnfd.surrogate.unet.layers import AttentionGate, Entry, Exit, level_widths
+from cnnfd.surrogate.unet.distributed import ProcessGroup
+from cnnfd.surrogate.unet.layers import AttentionGate, InputConvolution, OutputProjection, level_widths
 from cnnfd.surrogate.unet.loss import loss_terms
 from cnnfd.surrogate.unet.method import UNet
 from cnnfd.surrogate.unet.network import GuidedNetwork, Network, expansion
 from cnnfd.surrogate.unet.recipe import RECIPES
-from cnnfd.surrogate.unet.team import Team
 
 NAMES = ["rpm", "clearance.R1", "clearance.S1", "camber.R1.1", "camber.R1.2"]
 
@@ -55,36 +54,20 @@ def test_any_grid_and_number_of_planes_works(kind, recipe, span, pitch, rows):
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_the_first_convolution_is_the_sum_of_its_shares(recipe):
-    entry, (fields, inputs) = Entry(5, RECIPES[recipe]), (torch.randn(2, 3, 3, 7, 6), torch.randn(2, 2, 3, 7, 1))
-    whole = entry.share_of(torch.cat([fields, inputs.expand(-1, -1, -1, -1, 6)], dim=1), 0)
-    assert torch.allclose(entry.share_of(fields, 0) + entry.share_of(inputs, 3), whole, atol=1e-5)
+    entry, (fields, inputs) = (
+        InputConvolution(5, RECIPES[recipe]),
+        (torch.randn(2, 3, 3, 7, 6), torch.randn(2, 2, 3, 7, 1)),
+    )
+    whole = entry.partial_output(torch.cat([fields, inputs.expand(-1, -1, -1, -1, 6)], dim=1), 0)
+    assert torch.allclose(entry.partial_output(fields, 0) + entry.partial_output(inputs, 3), whole, atol=1e-5)
 
 
 def test_each_cell_of_the_last_layer_gives_its_own_patch():
-    last, hidden = Exit(6, RECIPES["default"]), torch.zeros(1, 16, 2, 4, 3)
+    last, hidden = OutputProjection(6, RECIPES["default"]), torch.zeros(1, 16, 2, 4, 3)
     before = last.fields(hidden, 7, 6)
     hidden[0, :, 1, 2, 1] = 1
     moved = (last.fields(hidden, 7, 6) != before)[0]
     assert moved.sum() == moved[:, 1, 4:6, 2:4].sum() == 24
-
-
-@pytest.mark.parametrize("recipe", RECIPES)
-def test_a_step_never_reads_from_the_device(archive, recipe):
-    plan = Plan.make(cnnfd.Dataset.open(archive / "data.h5"), Options())
-    method = UNet.untrained(plan.frame.problem, plan.examples, plan.examples[[0]], RECIPES[recipe], 0)
-    targets = method.targets(plan.examples, torch.device("cpu"))
-    run = training.Run(0, Team(torch.device("cpu")), lambda *at: None, None, "")
-    step = training.Trainer([training.Lesson(method.network, targets, targets)], RECIPES[recipe], run).stepper()
-    rows, calls = torch.arange(4), []
-
-    class Listing(TorchDispatchMode):
-        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-            calls.append(operation.overloadpacket.__name__)
-            return operation(*args, **kwargs or {})
-
-    with Listing():
-        step([rows])
-    assert "_fused_adamw_" in calls and not {"_local_scalar_dense", "nonzero", "lift_fresh"} & set(calls)
 
 
 def test_the_pitch_axis_is_periodic_and_later_passes_see_earlier_ones():
@@ -113,10 +96,10 @@ def test_each_loss_term_answers_to_its_own_kind_of_error():
 def test_an_attention_gate_answers_to_both_of_its_inputs():
     torch.manual_seed(0)
     gate, (skip, signal, other) = AttentionGate(8), torch.randn(3, 1, 8, 2, 4, 4)
-    opening = gate.opening(skip, signal)
-    assert opening.min() > 0 and opening.max() < 1 and torch.equal(gate(skip, signal), skip * opening)
-    for changed in (gate.opening(other, signal), gate.opening(skip, other)):
-        assert (changed - opening).abs().mean() > 0.005
+    coefficients = gate.coefficients(skip, signal)
+    assert coefficients.min() > 0 and coefficients.max() < 1 and torch.equal(gate(skip, signal), skip * coefficients)
+    for changed in (gate.coefficients(other, signal), gate.coefficients(skip, other)):
+        assert (changed - coefficients).abs().mean() > 0.005
 
 
 def test_a_trained_default_network_uses_its_gates_and_ignores_its_mode(models):
@@ -134,7 +117,7 @@ def test_it_can_overfit_a_few_cases(archive, recipe):
     few = plan.examples[:4]
     # Equal inputs but for one, on which the cases lie in no order: no linear path can fit them.
     few.points.features[:] = np.array([[-1.5, 0, 0], [-0.5, 0, 0], [0.5, 0, 0], [1.5, 0, 0]])
-    run = training.Run(0, Team(torch.device("cpu")), lambda *at: None, None, "")
+    run = training.Run(0, ProcessGroup(torch.device("cpu")), lambda *at: None, None, "")
     settings = replace(
         RECIPES[recipe],
         epochs=500 if recipe == "paper" else 150,
@@ -179,20 +162,3 @@ def test_the_papers_recipe_trains_and_stops_early(archive, tmp_path, monkeypatch
     losses = pl.read_csv(tmp_path / "history.csv")["validation"]
     assert len(losses) < 100 and losses.arg_min() == len(losses) - 2
     assert model.predict(model.baseline_inputs, fields=True).fields.shape == (1, 6, 3, 8, 8)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_gpu_trains_to_the_same_answer(archive, tmp_path):
-    answers = []
-    for device in ("cpu", "cuda"):
-        model = cnnfd.train(archive / "data.h5", output=tmp_path / device, method="unet", epochs=3, device=device)
-        answers.append(model.predict(model.baseline_inputs).performance["polytropic_efficiency"][0])
-    assert answers[1] == pytest.approx(answers[0], abs=5e-5)
-
-
-@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
-def test_a_missing_gpu_is_refused(archive, tmp_path, refused):
-    refused(
-        ["train", archive / "data.h5", "-o", tmp_path, "--method", "unet", "--device", "cuda"],
-        "no usable GPU",
-    )

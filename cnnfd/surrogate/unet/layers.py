@@ -1,4 +1,4 @@
-"""The residual 3D U-Net with attention. Tensors are (batch, channel, plane, span, pitch).
+"""The residual 3D U-Net with attention. Tensors are (case, channel, plane, span, pitch).
 
 The pitch axis is periodic; the span and plane axes are padded with zeros. Only span and pitch are halved.
 """
@@ -12,58 +12,73 @@ from torch.nn import functional
 
 from cnnfd.surrogate.unet.recipe import Recipe
 
-HALVING = (1, 2, 2)
+HALVING = (1, 2, 2)  # the stride from one level to the next
 
 
 class PeriodicConvolution(nn.Conv3d):
+    """A convolution over `planes` x 3 x 3 cells that wraps round the pitch."""
+
     def __init__(self, inputs: int, outputs: int, planes: int, stride: tuple[int, int, int] = (1, 1, 1)) -> None:
         super().__init__(inputs, outputs, (planes, 3, 3), stride, padding=(planes // 2, 1, 0))
 
     def forward(self, input: Tensor) -> Tensor:
-        return super().forward(_wrapped(input))
+        """From `inputs` channels to `outputs`, on a grid that is coarser by the stride."""
+        return super().forward(_pad_periodically(input))
 
 
-class Entry(nn.Conv3d):
-    """The first convolution. With patches, it takes each as one cell of a coarser grid."""
+class InputConvolution(nn.Conv3d):
+    """The first convolution. If the recipe has patches, it is a patch embedding: each patch becomes one cell."""
 
     def __init__(self, inputs: int, recipe: Recipe) -> None:
         self.patch = recipe.patch
-        kernel = (recipe.plane_kernel, 3, 3) if self.patch == 1 else (1, self.patch, self.patch)
-        padding = (recipe.plane_kernel // 2, 1, 0) if self.patch == 1 else 0
+        if self.patch == 1:
+            kernel, padding = (recipe.plane_kernel, 3, 3), (recipe.plane_kernel // 2, 1, 0)
+        else:
+            kernel, padding = (1, self.patch, self.patch), (0, 0, 0)
         super().__init__(inputs, recipe.width, kernel, (1, self.patch, self.patch), padding, bias=False)
 
-    def share_of(self, values: Tensor, first: int) -> Tensor:
-        """What the channels from `first` on add. Those that no pass or case changes are then convolved only once."""
+    def partial_output(self, values: Tensor, first: int) -> Tensor:
+        """What `values` add to the output, as the input channels from number `first` on.
+
+        A convolution is a sum over its input channels, so those that no pass changes need convolving only once.
+        """
+        missing_span, missing_pitch = (-side % self.patch for side in values.shape[-2:])
         if self.patch == 1:
-            values = _wrapped(values)
-        elif any(short := [-side % self.patch for side in values.shape[-2:]]):
-            values = functional.pad(values, (0, short[1], 0, short[0], 0, 0), mode="replicate")
+            values = _pad_periodically(values)
+        elif missing_span or missing_pitch:
+            values = functional.pad(values, (0, missing_pitch, 0, missing_span, 0, 0), mode="replicate")
         weight = self.weight[:, first : first + values.shape[1]]
         values = values.contiguous(memory_format=torch.channels_last_3d)
         return functional.conv3d(values, weight, None, self.stride, self.padding)
 
 
-class Exit(nn.Linear):
-    """From each cell's channels to the variables in its patch."""
+class OutputProjection(nn.Linear):
+    """The last layer, from each cell's channels to the flow variables in every cell of its patch."""
 
     def __init__(self, variables: int, recipe: Recipe) -> None:
         super().__init__(recipe.width, variables * recipe.patch**2)
         self.patch = recipe.patch
 
     def fields(self, hidden: Tensor, span: int, pitch: int) -> Tensor:
+        """Scaled fields (case, variable, plane, span, pitch), from the last hidden layer."""
+        # (case, plane, coarse span, coarse pitch, variable, span within the patch, pitch within the patch)
         patches = self(hidden.movedim(1, -1)).unflatten(-1, (-1, self.patch, self.patch))
-        return patches.permute(0, 4, 1, 2, 5, 3, 6).flatten(5, 6).flatten(3, 4)[..., :span, :pitch]
+        fields = patches.permute(0, 4, 1, 2, 5, 3, 6).flatten(5, 6).flatten(3, 4)
+        return fields[..., :span, :pitch]
 
 
-class PlaneNorm(nn.Module):
-    """Zero mean and unit variance over each plane of each case, so that no other case, plane or rank counts."""
+class PlaneLayerNorm(nn.Module):
+    """Layer normalisation over each plane of each case, so that no other case, plane or rank affects the result."""
 
     def forward(self, values: Tensor) -> Tensor:
+        """The values, with zero mean and unit variance over each plane's channels and cells."""
         cells = values.movedim(1, -1)
         return functional.layer_norm(cells, cells.shape[2:]).movedim(-1, 1)
 
 
 class Upsampling(nn.Module):
+    """A transposed convolution that doubles the span and the pitch, and wraps round the pitch."""
+
     def __init__(self, inputs: int, outputs: int, planes: int) -> None:
         super().__init__()
         self.transposed = nn.ConvTranspose3d(
@@ -71,7 +86,7 @@ class Upsampling(nn.Module):
         )
 
     def forward(self, coarse: Tensor, fine: Tensor) -> Tensor:
-        """`coarse` at the size of `fine`."""
+        """`coarse` with `outputs` channels, on the grid of `fine`, whose values are not used."""
         wrapped = torch.cat([coarse, coarse[..., :1]], dim=-1)
         return self.transposed(wrapped)[..., : fine.shape[-2], : fine.shape[-1]]
 
@@ -80,18 +95,21 @@ class DoubleBlock(nn.Module):
     """Convolution, normalisation and ELU, twice, with a residual from the first convolution to the last ELU."""
 
     def __init__(self, inputs: int | None, outputs: int, recipe: Recipe, context: int) -> None:
-        """Without `inputs`, the caller makes the first convolution."""
+        """If `inputs` is None, the caller makes the first convolution. `context` is the context's width, or zero."""
         super().__init__()
         self.first = PeriodicConvolution(inputs, outputs, recipe.plane_kernel) if inputs else nn.Identity()
         self.second = PeriodicConvolution(outputs, outputs, recipe.plane_kernel)
         self.norms = nn.ModuleList(
-            nn.BatchNorm3d(outputs) if recipe.normalisation == "batch" else PlaneNorm() for _ in range(2)
+            nn.BatchNorm3d(outputs) if recipe.normalisation == "batch" else PlaneLayerNorm() for _ in range(2)
         )
         self.conditioning = nn.Linear(context, 2 * outputs) if context else None
 
     def forward(self, values: Tensor, context: Tensor | None) -> Tensor:
-        """`context` (batch, plane, channel) scales and shifts each plane's channels."""
-        # Taken after the normalisation: before it, the paper's learning rate diverges in the first epoch.
+        """`outputs` channels on the same grid.
+
+        `context` (case, plane, channel) scales and shifts each plane's channels: feature-wise linear modulation (FiLM).
+        """
+        # The residual is taken after the normalisation. Taken before, it diverges at the paper's learning rate.
         values = residual = self.norms[0](self.first(values))
         if self.conditioning is not None:
             gain, shift = self.conditioning(context).transpose(1, 2)[..., None, None].chunk(2, dim=1)
@@ -107,21 +125,24 @@ class AttentionGate(nn.Module):
         self.mix = nn.Linear(2 * width, max(width // 2, 1))
         self.score = nn.Linear(max(width // 2, 1), 1)
 
-    def opening(self, skip: Tensor, signal: Tensor) -> Tensor:
+    def coefficients(self, skip: Tensor, signal: Tensor) -> Tensor:
+        """The attention coefficients (case, 1, plane, span, pitch), from 0 to 1, for two tensors of one shape."""
         cells = torch.cat([skip, signal], dim=1).movedim(1, -1)
         return torch.sigmoid(self.score(functional.relu(self.mix(cells)))).movedim(-1, 1)
 
     def forward(self, skip: Tensor, signal: Tensor) -> Tensor:
-        return skip * self.opening(skip, signal)
+        """The skip connection, weighted cell by cell."""
+        return skip * self.coefficients(skip, signal)
 
 
 def level_widths(recipe: Recipe, span: int, pitch: int) -> list[int]:
+    """The number of channels at each level of the U-Net, finest first, for a grid of `span` x `pitch` cells."""
     halvings = max(int(math.log2(min(span, pitch) / recipe.patch / recipe.smallest_side)), 1)
     return [round(recipe.width * recipe.growth**level) for level in range(halvings + 1)]
 
 
 class UNetLayers(nn.Module):
-    """All but the first convolution and the last."""
+    """The encoder and the decoder: all but the first convolution and the output projection."""
 
     def __init__(self, widths: list[int], recipe: Recipe, context: int) -> None:
         super().__init__()
@@ -134,6 +155,7 @@ class UNetLayers(nn.Module):
         self.decoders = nn.ModuleList(DoubleBlock(2 * fine, fine, recipe, context) for fine, _ in steps)
 
     def forward(self, values: Tensor, context: Tensor | None) -> Tensor:
+        """The last hidden layer, from the first convolution's output, whose shape it has."""
         values = self.top(values, context)
         skips = []
         for down, encoder in zip(self.down, self.encoders, strict=True):
@@ -145,6 +167,7 @@ class UNetLayers(nn.Module):
         return values
 
 
-def _wrapped(values: Tensor) -> Tensor:
+def _pad_periodically(values: Tensor) -> Tensor:
+    """Adds a cell at each end of the pitch, copied from the other end."""
     cells = values.movedim(1, -1)  # joined in this order, the result stays channels-last whatever its size
     return torch.cat([cells[:, :, :, -1:], cells, cells[:, :, :, :1]], dim=3).movedim(-1, 1)

@@ -6,49 +6,53 @@ from torch import Tensor
 from torch.nn.functional import huber_loss
 
 from cnnfd.aero.averaging import area_average, area_profile
+from cnnfd.surrogate.unet.network import PassOutput
 
-CODE_WEIGHT = 0.05  # of our fifth term, on the head for the plane integrals
+HEAD_WEIGHT = 0.05  # of a fifth term, not in the paper, on the head that predicts the codes
 
 
 @dataclass(frozen=True)
-class Targets:
-    """Scaled cases, on the device."""
+class CaseTensors:
+    """The scaled inputs and CFD results of some cases, on the device."""
 
-    features: Tensor
-    fields: Tensor
-    codes: Tensor  # empty for a network without the head
-    band_area: Tensor
+    features: Tensor  # (case, feature)
+    fields: Tensor  # (case, variable, plane, span, pitch)
+    codes: Tensor  # (case, part, plane), or empty for a network without the head
+    band_area: Tensor  # (case, plane, span) in m², which weights the averages
 
     def __len__(self) -> int:
         return len(self.features)
 
-    def take(self, rows: Tensor) -> "Targets":
-        return Targets(*(tensor[rows] for tensor in vars(self).values()))
+    def take(self, indices: Tensor) -> "CaseTensors":
+        """The cases with these indices (case,)."""
+        return CaseTensors(self.features[indices], self.fields[indices], self.codes[indices], self.band_area[indices])
 
 
-def total_loss(answers: list[tuple[Tensor, Tensor]], targets: Targets, threshold: float) -> dict[str, Tensor]:
-    """Each term, summed over the passes."""
+def total_loss(outputs: list[PassOutput], truth: CaseTensors, threshold: float) -> dict[str, Tensor]:
+    """Each loss term by name, as a scalar: averaged over the cases and summed over the network's passes."""
     totals: dict[str, Tensor] = {}
-    for fields, codes in answers:
-        terms = loss_terms(fields, targets.fields, targets.band_area, threshold)
+    for fields, codes in outputs:
+        terms = loss_terms(fields, truth.fields, truth.band_area, threshold)
         if codes.numel():
-            terms["head"] = CODE_WEIGHT * huber_loss(codes, targets.codes, delta=threshold)
+            terms["head"] = HEAD_WEIGHT * huber_loss(codes, truth.codes, delta=threshold)
         totals = {name: totals.get(name, 0) + term for name, term in terms.items()}
     return totals
 
 
 def loss_terms(predicted: Tensor, truth: Tensor, band_area: Tensor, threshold: float) -> dict[str, Tensor]:
-    """Fields are (batch, variable, plane, span, pitch), and `band_area` is (batch, plane, span).
+    """The Huber losses of the field, its gradient, its radial profiles and its plane averages, as scalars.
 
-    Gradient and averages are linear, so each is taken once, of the error.
+    Fields are scaled and (case, variable, plane, span, pitch), and `band_area` is (case, plane, span).
+    `threshold` is the scaled error at which the loss turns from quadratic to linear.
     """
+    # Gradients and averages are linear, so each is taken once, of the error.
     error = predicted - truth
 
     def huber(values: Tensor) -> Tensor:
         return huber_loss(values, values.new_zeros(()).expand_as(values), delta=threshold)
 
-    differences = (error.diff(dim=2), error.diff(dim=3), error - error.roll(1, dims=4))
-    along_planes, along_span, round_pitch = map(huber, differences)
+    along_planes, along_span = huber(error.diff(dim=2)), huber(error.diff(dim=3))
+    round_pitch = huber(error - error.roll(1, dims=4))
     return {
         "field": huber(error),
         "gradient": (along_planes + along_span + round_pitch) / 3,

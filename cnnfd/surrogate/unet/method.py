@@ -1,6 +1,7 @@
 """The network behind the contract that `Model` asks of a method."""
 
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -23,125 +24,163 @@ from cnnfd.surrogate.method import (
 )
 from cnnfd.surrogate.regression import Ridge, standard_scale
 from cnnfd.surrogate.transfer import Transfer
-from cnnfd.surrogate.unet.loss import Targets
+from cnnfd.surrogate.unet.devices import choose_device, gpu_memory_advice, true_float32
+from cnnfd.surrogate.unet.loss import CaseTensors
 from cnnfd.surrogate.unet.network import GuidedNetwork, Network
 from cnnfd.surrogate.unet.recipe import Recipe
-from cnnfd.surrogate.unet.scaling import Deviations, MinMax
-from cnnfd.surrogate.unet.team import chosen_device
-from cnnfd.surrogate.unet.training import Lesson, Run, Trainer, load_weights, weights_of
+from cnnfd.surrogate.unet.scaling import DeviationScaling, MinMaxScaling
+from cnnfd.surrogate.unet.training import MachineTask, Run, Trainer, to_arrays, to_tensors
 from cnnfd.surrogate.unet.warm_start import carry_over, refit_linear_paths
 
-# On a CPU, torch convolves a batch of one small case at half the speed.
-CELLS_AT_ONCE = {"cpu": 300_000, "cuda": 3_000_000}  # of cases' planes in one forward pass at prediction
+# Cells of all planes and cases in one forward pass at prediction. A CPU convolves a single small case at half speed.
+CELLS_AT_ONCE = {"cpu": 300_000, "cuda": 3_000_000}
+TRAINING_CURE = (
+    "Lower --batch-size, or share each batch among more GPUs. Every GPU also holds all the cases: "
+    "if they alone fill it, use a coarser grid, a larger card or --device cpu"
+)
+PREDICTION_CURE = "Let fewer processes share the card, or hide it by setting CUDA_VISIBLE_DEVICES to nothing"
 
 
 @dataclass(frozen=True)
 class UNet:
+    """A network with its scaling, for one machine."""
+
     problem: Problem
     recipe: Recipe
-    scaling: MinMax | Deviations
+    scaling: MinMaxScaling | DeviationScaling
     network: Network
-    doubt: GaussianProcess  # of the training cases alone, so that it judges the validation cases as it will new ones
+    # Its variance ranks cases by likely error. It is fitted to the training cases alone, so that it judges the
+    # validation cases as it will judge new ones.
+    doubt: GaussianProcess
+    device_name: str = "auto"  # where to predict: auto, cpu or cuda
+    local_rank: int = 0  # the process's rank on its node, which chooses among the GPUs
 
     @classmethod
     def fit(cls, machines: list[Material], recipe: Recipe, run: Run, transfer: Transfer | None = None) -> Self:
-        """The network of the first machine. The others each have their own, which shares its convolutions."""
-        device = run.team.device
-        first, *others = (cls.untrained(m.problem, m.training, m.baseline, recipe, run.seed) for m in machines)
+        """Trains a network for each machine, with their convolutions tied, and returns that of the first.
+
+        With `transfer`, training starts from an earlier model's weights.
+        """
+        device = run.group.device
+        methods = [cls.untrained(one.problem, one.training, one.baseline, recipe, run.seed) for one in machines]
         if transfer:
-            first = first.warmed(transfer, machines[0].training)
-        for other in others:
-            other.network.share(first.network)
-        lessons = [
-            Lesson(method.network.to(device), method.targets(m.training, device), method.targets(m.validation, device))
-            for method, m in zip((first, *others), machines, strict=True)
-        ]
-        with torch.backends.cudnn.flags(enabled=True, benchmark=True):
-            Trainer(lessons, recipe, run).train()
-        return first
+            methods[0] = methods[0].warm_started(transfer, machines[0].training)
+        for other in methods[1:]:
+            other.network.share(methods[0].network)
+        with gpu_memory_advice("training", TRAINING_CURE):
+            tasks = [
+                MachineTask(
+                    method.network.to(device),
+                    method.case_tensors(machine.training, device),
+                    method.case_tensors(machine.validation, device),
+                )
+                for method, machine in zip(methods, machines, strict=True)
+            ]
+            Trainer(tasks, recipe, run).train()
+        methods[0].network.zero_grad()  # gradients would keep the CUDA graphs' memory from being released
+        return replace(methods[0], device_name=device.type, local_rank=device.index or 0)
 
     @classmethod
     def untrained(cls, problem: Problem, training: Examples, baseline: Examples, recipe: Recipe, seed: int) -> Self:
-        scaling = (Deviations if recipe.guided else MinMax).fit(training, baseline)
-        network = _network(problem, recipe, seed)
+        """The network as training starts it, on the CPU: random weights, and any linear paths fitted to the cases."""
+        scaling = _scaling_class(recipe).fit(training, baseline)
+        network = _new_network(problem, recipe, seed)
         if isinstance(network, GuidedNetwork):
             _start_at_linear_fit(network, problem, training, scaling)
             shape = baseline.shapes[0]
             pattern = shape - shape.mean(axis=(2, 3), keepdims=True)
-            start = pattern / (pattern.std(axis=(1, 2, 3), keepdims=True) + 1e-5)
+            baseline_channels = pattern / (pattern.std(axis=(1, 2, 3), keepdims=True) + 1e-5)
         else:
-            start = scaling.scaled(baseline)[0][0]
-        network.baseline.copy_(torch.from_numpy(start))
+            fields, _ = scaling.scaled(baseline)
+            baseline_channels = fields[0]
+        network.baseline.copy_(torch.from_numpy(baseline_channels))
         return cls(problem, recipe, scaling, network, fit_doubt(problem, training.points.features, training.codes))
 
-    def warmed(self, transfer: Transfer, training: Examples) -> Self:
-        earlier, method = transfer.method, self
+    def warm_started(self, transfer: Transfer, training: Examples) -> Self:
+        """This untrained network with an earlier model's weights, and its linear paths refitted to `training`."""
+        earlier = transfer.method
         assert isinstance(earlier, UNet)
         carry_over(earlier.network, self.network, self.problem, transfer)
-        if isinstance(self.network, GuidedNetwork):
-            assert isinstance(self.scaling, Deviations) and isinstance(earlier.scaling, Deviations)
-            method = replace(self, scaling=self.scaling.in_units_of(earlier.scaling, transfer.planes))
-            refit_linear_paths(self.network, method.targets(training, torch.device("cpu")), self.recipe.batch_size)
+        if not isinstance(self.network, GuidedNetwork):
+            return self
+        assert isinstance(self.scaling, DeviationScaling) and isinstance(earlier.scaling, DeviationScaling)
+        method = replace(self, scaling=self.scaling.in_units_of(earlier.scaling, transfer.planes))
+        refit_linear_paths(self.network, method.case_tensors(training, torch.device("cpu")), self.recipe.batch_size)
         return method
 
-    def targets(self, examples: Examples, device: torch.device) -> Targets:
-        points = examples.points
-        arrays = (
-            self.scaling.features(points),
-            *self.scaling.scaled(examples),
-            points.annulus.area,
-        )
-        return Targets(*(torch.tensor(array, dtype=torch.float32, device=device) for array in arrays))
+    def case_tensors(self, examples: Examples, device: torch.device) -> CaseTensors:
+        """The cases, scaled as the network learns them, in float32 on the device."""
+        fields, codes = self.scaling.scaled(examples)
+        arrays = (self.scaling.features(examples.points), fields, codes, examples.points.annulus.area)
+        return CaseTensors(*(torch.tensor(array, dtype=torch.float32, device=device) for array in arrays))
+
+    @cached_property
+    def device(self) -> torch.device:
+        """Where it predicts. A model that is loaded only to be fine-tuned never asks, and so takes no GPU."""
+        return choose_device(self.device_name, self.local_rank, may_share=True)
 
     @torch.no_grad()
-    @torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+    @gpu_memory_advice("predicting", PREDICTION_CURE)
     def predict(self, points: Points, detail: Detail) -> Estimate:
-        fields = detail == "fields"
+        """Plane integrals and, if `detail` is 'fields', the fields, in SI units at the standard inlet."""
+        if self.network.baseline.device != self.device:
+            self.network.to(self.device)
         self.network.eval()
-        baseline = self.network.baseline
-        features = torch.tensor(self.scaling.features(points), dtype=torch.float32, device=baseline.device)
-        size = max(CELLS_AT_ONCE[baseline.device.type] // baseline[0].numel(), 1)
-        passes: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in range(self.recipe.passes)]
-        for start in range(0, len(points), size):
-            rows = slice(start, start + size)
-            for parts, answer in zip(passes, self.network(features[rows]), strict=True):
-                # A head gives the integrals without the fields, which then need not leave the device.
-                scaled = answer[0].cpu().numpy() if fields or not self.recipe.guided else np.zeros(0)
-                flow, integrals = self.scaling.physical(self.problem, points[rows], scaled, answer[1].cpu().numpy())
-                parts.append((flow if fields else np.zeros(0), integrals))
-        spread, estimates = np.sqrt(self.doubt.variance(points.features)), []  # calibration adds that of the passes
-        for parts in passes:
-            flow, integrals = map(np.concatenate, zip(*parts, strict=True))
-            estimates.append(Estimate(integrals, spread, flow if fields else None))
+        with_fields = detail == "fields"
+        size = max(CELLS_AT_ONCE[self.device.type] // self.network.baseline[0].numel(), 1)
+        with true_float32(autotune=False):
+            chunks = [self._passes(points[start : start + size], with_fields) for start in range(0, len(points), size)]
+        spread = np.sqrt(self.doubt.variance(points.features))  # calibration adds the scatter of the passes to it
+        estimates = []
+        for one_pass in zip(*chunks, strict=True):
+            fields, integrals = (np.concatenate(arrays) for arrays in zip(*one_pass, strict=True))
+            estimates.append(Estimate(integrals, spread, fields if with_fields else None))
         return replace(estimates[-1], passes=estimates[:-1])
 
+    def _passes(self, points: Points, with_fields: bool) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each pass's fields, which are empty unless they are asked for, and its plane integrals."""
+        features = torch.tensor(self.scaling.features(points), dtype=torch.float32, device=self.device)
+        no_fields, results = np.zeros(0), []
+        for output in self.network(features):
+            # A head gives the integrals without the fields, which then need not leave the device.
+            scaled = output.fields.cpu().numpy() if with_fields or not self.recipe.guided else no_fields
+            fields, integrals = self.scaling.to_physical(self.problem, points, scaled, output.codes.cpu().numpy())
+            results.append((fields if with_fields else no_fields, integrals))
+        return results
+
     def description(self) -> dict[str, Any]:
+        """The recipe, as it is stored in the model's file."""
         return asdict(self.recipe)
 
     def arrays(self) -> Arrays:
-        return nested(
-            scaling=stored_fields(self.scaling), weights=weights_of(self.network), doubt=stored_fields(self.doubt)
-        )
+        """Every array that is stored in the model's file."""
+        weights = to_arrays(self.network.state_dict())
+        return nested(scaling=stored_fields(self.scaling), weights=weights, doubt=stored_fields(self.doubt))
 
     @classmethod
-    def restore(cls, problem: Problem, description: dict[str, Any], arrays: Arrays) -> Self:
+    def restore(
+        cls, problem: Problem, description: dict[str, Any], arrays: Arrays, device: str = "auto", local_rank: int = 0
+    ) -> Self:
+        """The network that `description` and `arrays` came from. It stays on the CPU until its first prediction."""
         recipe = Recipe(**description)
-        network = _network(problem, recipe, seed=0)
-        load_weights(network, part(arrays, "weights"))
-        scaling = (Deviations if recipe.guided else MinMax)(**part(arrays, "scaling"))
-        return cls(
-            problem, recipe, scaling, network.to(chosen_device("auto")), GaussianProcess(**part(arrays, "doubt"))
-        )
+        network = _new_network(problem, recipe, seed=0)
+        network.load_state_dict(to_tensors(part(arrays, "weights")))
+        scaling = _scaling_class(recipe)(**part(arrays, "scaling"))
+        return cls(problem, recipe, scaling, network, GaussianProcess(**part(arrays, "doubt")), device, local_rank)
 
 
-def _network(problem: Problem, recipe: Recipe, seed: int) -> Network:
+def _scaling_class(recipe: Recipe) -> type[MinMaxScaling] | type[DeviationScaling]:
+    return DeviationScaling if recipe.guided else MinMaxScaling
+
+
+def _new_network(problem: Problem, recipe: Recipe, seed: int) -> Network:
     with torch.random.fork_rng(devices=[]):  # the caller's random numbers stay as they were
         torch.default_generator.manual_seed(seed)
-        return (GuidedNetwork if recipe.guided else Network)(problem, recipe)
+        return GuidedNetwork(problem, recipe) if recipe.guided else Network(problem, recipe)
 
 
 def _start_at_linear_fit(
-    network: GuidedNetwork, problem: Problem, training: Examples, scaling: MinMax | Deviations
+    network: GuidedNetwork, problem: Problem, training: Examples, scaling: MinMaxScaling | DeviationScaling
 ) -> None:
     features = training.points.features
     fields, codes = scaling.scaled(training)
@@ -150,5 +189,5 @@ def _start_at_linear_fit(
     fit = Ridge.standardised(features, codes)
     network.linear_codes.start_at(Ridge(fit.intercept * scale + centre, fit.slopes * scale))
     loading = encoding.loading(problem, training)
-    loading = np.concatenate([loading[:, :1], loading], axis=1)  # the inlet plane feels the first row
+    loading = np.concatenate([loading[:, :1], loading], axis=1)  # the inlet plane takes the first row's loading
     network.linear_loading.start_at(Ridge.standardised(features, loading))

@@ -1,6 +1,7 @@
 """Inputs to fields: the three input tensors, the baseline, and the inner iterations round the U-Net."""
 
-from typing import Any
+from contextlib import nullcontext
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,22 +13,40 @@ from cnnfd.data.cases import InputName
 from cnnfd.surrogate.encoding import LOSS
 from cnnfd.surrogate.method import Problem
 from cnnfd.surrogate.regression import Ridge
-from cnnfd.surrogate.unet.layers import Entry, Exit, UNetLayers, level_widths
+from cnnfd.surrogate.unet.layers import InputConvolution, OutputProjection, UNetLayers, level_widths
 from cnnfd.surrogate.unet.recipe import Recipe
 
-COMMON = ("layers.", "output")  # the parts that fit any machine
-CONTEXT = 32
-POSITIONS = 4
-PATTERNS, PATTERN_GAIN = 16, 2.0  # learnt fields that each plane's context mixes
-LINEAR_PACE = 0.2
-OWN, UPSTREAM, REMOTE, LOADING = 1.0, 0.6, 0.22, 2.0  # how strongly a plane's context hears each kind of cause
+SHARED_MODULES = ("layers.", "output")  # prefixes of the modules whose shapes do not depend on the machine
+CONTEXT = 32  # channels of the context: an embedding of the inputs for each plane, which conditions the U-Net
+POSITIONS = 4  # channels of the learnt position embedding
+PATTERNS, PATTERN_GAIN = 16, 2.0  # learnt basis fields, which the context's first channels weight
+LOADING_MEASURES = 4  # for each row, as `encoding.loading` gives them
+LINEAR_RATE_FACTOR = 0.2  # on the learning rate of the linear path to the fields
+# The weights with which a plane's context takes its own row's inputs, the previous row's, any other's, and its loading.
+OWN, UPSTREAM, REMOTE, LOADING = 1.0, 0.6, 0.22, 2.0
 
 
-def _kind(name: InputName) -> tuple[str, bool, bool]:
-    return name.quantity.lower(), name.row is None, name.section is None
+class PassOutput(NamedTuple):
+    """What one pass through the network predicts, in scaled units."""
+
+    fields: Tensor  # (case, variable, plane, span, pitch)
+    codes: Tensor  # (case, part, plane), or empty for a network without the head
 
 
-def channel_kinds(problem: Problem) -> list[tuple[str, bool, bool]]:
+class ChannelKind(NamedTuple):
+    """Inputs of one kind, such as every row's clearance, share an input channel."""
+
+    quantity: str
+    is_operating: bool
+    is_uniform_in_span: bool
+
+
+def _kind(name: InputName) -> ChannelKind:
+    return ChannelKind(name.quantity.lower(), name.row is None, name.section is None)
+
+
+def channel_kinds(problem: Problem) -> list[ChannelKind]:
+    """The kind of each channel that the inputs are expanded to, in the channels' order."""
     return list(dict.fromkeys(map(_kind, problem.features)))
 
 
@@ -58,7 +77,7 @@ def expansion(problem: Problem) -> np.ndarray:
 
 
 class PlaneLinear(nn.Module):
-    """A linear layer with weights for each plane: (batch, plane, inputs) to (batch, plane, outputs)."""
+    """A linear layer with separate weights for each plane."""
 
     def __init__(self, planes: int, inputs: int, outputs: int, gain: float) -> None:
         super().__init__()
@@ -66,11 +85,12 @@ class PlaneLinear(nn.Module):
         self.bias = nn.Parameter(torch.zeros(planes, outputs))
 
     def forward(self, values: Tensor) -> Tensor:
+        """From (case, plane, inputs) to (case, plane, outputs)."""
         return torch.einsum("bpi,pio->bpo", values, self.weight) + self.bias
 
 
 class LinearPath(nn.Module):
-    """From the inputs straight to an array. Training starts it at the least-squares fit."""
+    """A linear regression from the inputs to an array, which bypasses the U-Net."""
 
     def __init__(self, features: int, shape: tuple[int, ...]) -> None:
         super().__init__()
@@ -79,10 +99,12 @@ class LinearPath(nn.Module):
 
     @torch.no_grad()
     def start_at(self, fit: Ridge) -> None:
+        """Takes the coefficients of a ridge regression as its first weights."""
         self.intercept.copy_(torch.from_numpy(fit.intercept))
         self.slopes.copy_(torch.from_numpy(fit.slopes))
 
     def forward(self, features: Tensor) -> Tensor:
+        """From (case, feature) to (case, *shape)."""
         return self.intercept + torch.tensordot(features, self.slopes, dims=1)
 
 
@@ -92,9 +114,9 @@ class Network(nn.Module):
     The passes run inside one `forward`, as distributed training needs with batch normalisation.
     """
 
-    baseline: Tensor
-    expansion: Tensor
-    mixed = False  # whether the U-Net trains in bfloat16. Predictions never do: studies take small differences
+    baseline: Tensor  # (variable, plane, span, pitch)
+    expansion: Tensor  # (feature, channel, plane, span)
+    mixed_precision = False  # whether the U-Net trains in bfloat16; it always predicts in float32
 
     def __init__(self, problem: Problem, recipe: Recipe, extra_channels: int = 0, context: int = 0) -> None:
         super().__init__()
@@ -102,97 +124,116 @@ class Network(nn.Module):
         shape = (len(VARIABLES), len(problem.machine.planes), grid.span, grid.pitch)
         self.register_buffer("baseline", torch.zeros(shape))
         self.register_buffer("expansion", torch.from_numpy(expansion(problem)), persistent=False)
-        self.entry = Entry(len(VARIABLES) + self.expansion.shape[1] + extra_channels, recipe)
+        self.entry = InputConvolution(len(VARIABLES) + self.expansion.shape[1] + extra_channels, recipe)
         self.layers = UNetLayers(level_widths(recipe, grid.span, grid.pitch), recipe, context)
-        self.output = Exit(len(VARIABLES), recipe)
+        self.output = OutputProjection(len(VARIABLES), recipe)
 
     def share(self, other: "Network") -> None:
-        """Takes another machine's layers for its own, but for the entry, whose channels are this one's inputs."""
+        """Ties this network's weights to those of another machine's, in every layer that fits any machine."""
         other_modules = dict(other.named_modules())
         for name, module in list(self.named_modules()):
-            if name.startswith(COMMON) and not list(module.children()) and name in other_modules:
+            is_leaf = not list(module.children())
+            if is_leaf and name.startswith(SHARED_MODULES) and name in other_modules:
                 self.set_submodule(name, other_modules[name])
 
-    def entered(self, features: Tensor) -> Tensor:
-        """The input tensors' share of the first convolution. It is one cell wide, as they are alike round the pitch."""
-        return self.entry.share_of(torch.tensordot(features, self.expansion, dims=1)[..., None], len(VARIABLES))
+    def input_term(self, features: Tensor) -> Tensor:
+        """What the inputs (case, feature) add to the first convolution's output.
 
-    def one_pass(self, fields: Tensor, inputs: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The last hidden layer and the output. The linear paths, the head and the loss never lose precision."""
-        with torch.autocast(fields.device.type, torch.bfloat16, self.mixed and self.training, cache_enabled=False):
-            hidden = self.layers(self.entry.share_of(fields, 0) + inputs, context).float()
+        It is one cell wide in the pitch, round which the inputs do not vary.
+        """
+        channels = torch.tensordot(features, self.expansion, dims=1)[..., None]
+        return self.entry.partial_output(channels, len(VARIABLES))
+
+    def one_pass(self, fields: Tensor, input_term: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The U-Net's last hidden layer and its output fields, both in float32, from the previous pass's fields."""
+        is_mixed = self.mixed_precision and self.training
+        # Autocast's cache of cast weights cannot be captured in a CUDA graph.
+        with torch.autocast(fields.device.type, torch.bfloat16, cache_enabled=False) if is_mixed else nullcontext():
+            hidden = self.layers(self.entry.partial_output(fields, 0) + input_term, context).float()
         return hidden, self.output.fields(hidden, *fields.shape[-2:])
 
-    def forward(self, features: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """Each pass's scaled fields and codes (batch, part, plane). Codes are empty without a head."""
-        inputs, fields, answers = self.entered(features), self.baseline[None], []
+    def forward(self, features: Tensor) -> list[PassOutput]:
+        """The output of each pass, for scaled inputs (case, feature). The last is the prediction."""
+        input_term, fields, outputs = self.input_term(features), self.baseline[None], []
+        no_codes = features[:, :0]
         for _ in range(self.passes):
-            fields = self.one_pass(fields, inputs, None)[1]
-            answers.append((fields, features[:, :0]))
-        return answers
+            _, fields = self.one_pass(fields, input_term, None)
+            outputs.append(PassOutput(fields, no_codes))
+        return outputs
 
     def parameter_groups(self, recipe: Recipe) -> list[dict[str, Any]]:
-        """For the optimiser. A group's pace multiplies the learning rate."""
-        return [{"params": list(self.parameters()), "pace": 1.0, "weight_decay": recipe.weight_decay}]
+        """The optimiser's parameter groups. A group's `rate_factor` multiplies the learning rate."""
+        return [{"params": list(self.parameters()), "rate_factor": 1.0, "weight_decay": recipe.weight_decay}]
 
 
 class GuidedNetwork(Network):
-    """The same U-Net, left with only what a linear path and a few learnt patterns cannot give.
+    """The default recipe's network. Its fields are deviations from the baseline, and are the sum of three parts:
 
-    Its fields are deviations from the baseline, whose own pattern comes in as channels that say where the
-    wakes and walls are.
+        a linear regression on the inputs + learnt patterns, weighted by the context + the U-Net's correction
+
+    The baseline comes in as channels that say where the wakes and the walls are. A head predicts the codes, so that
+    overall performance does not depend on averages of the fields.
     """
 
-    attenuation: Tensor
+    cause_weights: Tensor  # (plane, feature + loading measure)
 
     def __init__(self, problem: Problem, recipe: Recipe) -> None:
         super().__init__(problem, recipe, len(VARIABLES) + POSITIONS, CONTEXT)
         features, planes = len(problem.features), len(problem.machine.planes)
         self.linear_fields = LinearPath(features, tuple(self.baseline.shape))
         self.linear_codes = LinearPath(features, (len(INTEGRALS), planes))
-        self.linear_loading = LinearPath(features, (planes, 4)).requires_grad_(False)
+        self.linear_loading = LinearPath(features, (planes, LOADING_MEASURES)).requires_grad_(False)
         self.position = nn.Parameter(torch.zeros(POSITIONS, *self.baseline.shape[1:]))
-        self.register_buffer("attenuation", torch.from_numpy(_attenuation(problem)), persistent=False)
-        self.embedding = PlaneLinear(planes, features + 4, CONTEXT, gain=0.3)
+        self.register_buffer("cause_weights", torch.from_numpy(_cause_weights(problem)), persistent=False)
+        self.embedding = PlaneLinear(planes, features + LOADING_MEASURES, CONTEXT, gain=0.3)
         self.patterns = nn.Parameter(torch.zeros(PATTERNS, *self.baseline.shape))
         self.head = PlaneLinear(planes, recipe.width + CONTEXT, len(INTEGRALS), gain=0)
         self.coupling = nn.Linear(planes, len(INTEGRALS) * planes, bias=False)
         for parameter in (*self.output.parameters(), self.coupling.weight):
             nn.init.zeros_(parameter)
 
-    def forward(self, features: Tensor) -> list[tuple[Tensor, Tensor]]:
+    def forward(self, features: Tensor) -> list[PassOutput]:
+        """The output of each pass, for scaled inputs (case, feature). The last is the prediction."""
         planes = self.baseline.shape[1]
         causes = torch.cat([features[:, None].expand(-1, planes, -1), self.linear_loading(features)], dim=2)
-        context = nn.functional.silu(self.embedding(causes * self.attenuation))
-        landmarks = torch.cat([self.baseline, self.position])[None]
-        inputs = self.entered(features) + self.entry.share_of(landmarks, self.entry.in_channels - landmarks.shape[1])
+        context = nn.functional.silu(self.embedding(causes * self.cause_weights))  # (case, plane, channel)
+
+        fixed_channels = torch.cat([self.baseline, self.position])[None]
+        first_fixed = self.entry.in_channels - fixed_channels.shape[1]
+        input_term = self.input_term(features) + self.entry.partial_output(fixed_channels, first_fixed)
+
         patterns = torch.einsum("bpc,cvpst->bvpst", context[..., :PATTERNS], self.patterns)
-        fields = direct = self.linear_fields(features) + PATTERN_GAIN * patterns
-        answers = []
+        first_guess = self.linear_fields(features) + PATTERN_GAIN * patterns
+        fields, outputs = first_guess, []
         for _ in range(self.passes):
-            hidden, correction = self.one_pass(fields, inputs, context)
-            fields = direct + correction
-            local = self.head(torch.cat([hidden.mean(dim=(3, 4)).transpose(1, 2), context], dim=2)).transpose(1, 2)
-            # A row's loss moves the whole machine along its throttle line.
-            matched = self.coupling(local[:, LOSS]).view_as(local)
-            answers.append((fields, self.linear_codes(features) + local + matched))
-        return answers
+            hidden, correction = self.one_pass(fields, input_term, context)
+            fields = first_guess + correction
+            plane_means = hidden.mean(dim=(3, 4)).transpose(1, 2)  # (case, plane, channel)
+            local = self.head(torch.cat([plane_means, context], dim=2)).transpose(1, 2)  # (case, part, plane)
+            # A row's loss moves the whole machine along its throttle line, and so changes every plane's codes.
+            rematching = self.coupling(local[:, LOSS]).view_as(local)
+            outputs.append(PassOutput(fields, self.linear_codes(features) + local + rematching))
+        return outputs
 
     def parameter_groups(self, recipe: Recipe) -> list[dict[str, Any]]:
-        """The linear paths start near their answer, so they are not pulled towards zero."""
+        """As for `Network`. The linear paths start near their answer, so they have no weight decay."""
         fields, codes = list(self.linear_fields.parameters()), list(self.linear_codes.parameters())
         rest = [value for name, value in self.named_parameters() if not name.startswith("linear_")]
         return [
-            {"params": rest, "pace": 1.0, "weight_decay": recipe.weight_decay},
-            {"params": codes, "pace": 1.0, "weight_decay": 0.0},
-            {"params": fields, "pace": LINEAR_PACE, "weight_decay": 0.0},
+            {"params": rest, "rate_factor": 1.0, "weight_decay": recipe.weight_decay},
+            {"params": codes, "rate_factor": 1.0, "weight_decay": 0.0},
+            {"params": fields, "rate_factor": LINEAR_RATE_FACTOR, "weight_decay": 0.0},
         ]
 
 
-def _attenuation(problem: Problem) -> np.ndarray:
-    """(plane, cause). Weight decay then favours a row's own inputs, without ruling the others out."""
+def _cause_weights(problem: Problem) -> np.ndarray:
+    """(plane, feature + loading measure): factors on what each plane's context is made from.
+
+    A smaller factor needs a larger weight, so weight decay favours a row's own inputs without ruling others out.
+    """
     rows, table = [row.name for row in problem.machine.plane_rows], []
     for plane, row in enumerate(rows):
+        # An operating condition has no row, and counts as every row's own.
         weights = {rows[max(plane - 1, 0)]: UPSTREAM} | {row: OWN, None: OWN}
-        table.append([weights.get(name.row, REMOTE) for name in problem.features] + [LOADING] * 4)
+        table.append([weights.get(name.row, REMOTE) for name in problem.features] + [LOADING] * LOADING_MEASURES)
     return np.array(table, np.float32)

@@ -8,22 +8,24 @@ CHECKPOINT, HISTORY = "checkpoint.safetensors", "history.csv"  # what training k
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    patch: int  # the U-Net's finest level has a cell for each square of this side
+    """The hyperparameters. They are stored with a model under these names."""
+
+    patch: int  # each cell of the U-Net's finest level covers this many cells of the grid in span, and in pitch
     width: int  # channels at that level
     growth: float  # their factor from one level to the next
     smallest_side: int  # levels are added while the grid's shorter side can halve and stay this long
     plane_kernel: int  # how many planes the double blocks see at once
-    passes: int
+    passes: int  # through the U-Net, each taking the fields of the one before: the paper's inner loops
     normalisation: Literal["batch", "plane"]
     guided: bool
     """False: learn min-max scaled fields. True: learn shapes as deviations from the baseline's, with a
     linear path, conditioning at every level, position channels and a head for the plane integrals."""
-    huber_threshold: float
+    huber_threshold: float  # in scaled units
     learning_rate: float
     weight_decay: float
-    largest_gradient: float | None  # norm that a step's gradient is clipped to
+    largest_gradient: float | None  # the norm that a step's gradient is clipped to
     batch_size: int
-    epochs: int
+    epochs: int  # at most
     halve_after: int | None  # epochs without progress that halve the learning rate; None is a cosine schedule
     stop_after: int | None  # epochs without progress that end the training
 

@@ -9,20 +9,22 @@ from cnnfd.surrogate import encoding
 from cnnfd.surrogate.method import Examples, Points, Problem
 from cnnfd.surrogate.regression import Ridge
 
-LEAST_RESIDUAL = 0.01  # of a code's standard deviation
+SMALLEST_RESIDUAL = 0.01  # the smallest unit for a code, as a share of its standard deviation
 
 
 @dataclass(frozen=True)
-class MinMax:
-    """The paper's: each variable and each input runs from 0 to 1."""
+class MinMaxScaling:
+    """The paper's scaling: over the training cases, each flow variable and each input runs from 0 to 1."""
 
-    feature_low: np.ndarray
+    feature_low: np.ndarray  # (feature,)
     feature_range: np.ndarray
-    field_low: np.ndarray  # (variable, 1, 1, 1)
+    field_low: np.ndarray  # (variable, 1, 1, 1), in SI units
     field_range: np.ndarray
 
     @classmethod
-    def fit(cls, training: Examples, baseline: Examples) -> "MinMax":
+    def fit(cls, training: Examples, baseline: Examples) -> "MinMaxScaling":
+        """The scaling of these training cases. The baseline plays no part in it."""
+
         def bounds(values: np.ndarray, axes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
             extent = np.ptp(values, axis=axes, keepdims=True)[0]
             return values.min(axis=axes, keepdims=True)[0], np.where(extent > 0, extent, 1)
@@ -30,23 +32,24 @@ class MinMax:
         return cls(*bounds(training.points.features, (0,)), *bounds(_fields(training), (0, 2, 3, 4)))
 
     def features(self, points: Points) -> np.ndarray:
+        """The network's inputs (case, feature)."""
         return np.asarray((points.features - self.feature_low) / self.feature_range)
 
     def scaled(self, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
-        """Fields, and no codes."""
+        """The scaled fields (case, variable, plane, span, pitch), and an empty array in place of the codes."""
         return (_fields(examples) - self.field_low) / self.field_range, np.zeros((len(examples), 0))
 
-    def physical(
+    def to_physical(
         self, problem: Problem, points: Points, fields: np.ndarray, codes: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Fields and integrals."""
+        """From the network's outputs to fields and plane integrals (case, integral, plane), in SI units."""
         flow = fields * self.field_range + self.field_low
         return flow, plane_integrals(flow, points.annulus)
 
 
 @dataclass(frozen=True)
-class Deviations:
-    """Shapes as deviations from the baseline's, and codes in units of what a linear fit leaves of them."""
+class DeviationScaling:
+    """The default scaling: shapes as deviations from the baseline's, and codes in units of a linear fit's residual."""
 
     baseline_shape: np.ndarray  # (variable, plane, span, pitch)
     shape_scale: np.ndarray  # (variable, plane, 1, 1)
@@ -54,9 +57,10 @@ class Deviations:
     code_scale: np.ndarray
 
     @classmethod
-    def fit(cls, training: Examples, baseline: Examples) -> "Deviations":
+    def fit(cls, training: Examples, baseline: Examples) -> "DeviationScaling":
+        """The scaling of these training cases, about the one case in `baseline`."""
         variance = training.shapes.var(axis=0).mean(axis=(2, 3), keepdims=True)
-        # Half of the variance is the whole machine's, so that a quiet plane's noise does not count as much.
+        # A plane's variance is averaged with the whole machine's, so that a quiet plane's noise is not magnified.
         scale = np.sqrt((variance + variance.mean(axis=1, keepdims=True)) / 2) + np.float32(1e-5)
         features, codes = training.points.features, training.codes
         mean, deviation = codes.mean(axis=0), codes.std(axis=0)
@@ -65,30 +69,38 @@ class Deviations:
         deviation = np.maximum(deviation, floor + 1e-30)
         standard = (codes - mean) / deviation
         residual = (standard - Ridge.fit(features, standard)(features)).std(axis=0)
-        return cls(baseline.shapes[0], scale, mean, deviation * residual.clip(LEAST_RESIDUAL))
+        return cls(baseline.shapes[0], scale, mean, deviation * residual.clip(SMALLEST_RESIDUAL))
 
-    def in_units_of(self, earlier: "Deviations", planes: np.ndarray) -> "Deviations":
-        """Keeps what an earlier network's outputs mean. Work and swirl have dimensions, and follow the machine."""
-        sizes = [np.abs(scaling.code_mean).max(axis=1, keepdims=True) + 1e-300 for scaling in (self, earlier)]
-        ratio = np.where(
-            np.isin(np.arange(len(sizes[0])), (encoding.WORK, encoding.SWIRL))[:, None], np.divide(*sizes), 1
-        )
+    def in_units_of(self, earlier: "DeviationScaling", planes: np.ndarray) -> "DeviationScaling":
+        """This scaling with the units of an earlier network's, so that its weights keep their meaning.
+
+        `planes` (plane,) holds the earlier machine's plane for each of this one's.
+        """
+        # Work and swirl have dimensions, so their units grow with the machine.
+        size, earlier_size = (np.abs(one.code_mean).max(axis=1, keepdims=True) + 1e-300 for one in (self, earlier))
+        has_dimensions = np.isin(np.arange(len(size)), (encoding.WORK, encoding.SWIRL))
+        ratio = np.where(has_dimensions[:, None], size / earlier_size, 1)
         return replace(
             self, shape_scale=earlier.shape_scale[:, planes], code_scale=earlier.code_scale[:, planes] * ratio
         )
 
     def features(self, points: Points) -> np.ndarray:
+        """The network's inputs (case, feature), which are standardised already."""
         return points.features
 
     def scaled(self, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
+        """The scaled fields (case, variable, plane, span, pitch) and codes (case, part, plane)."""
         fields = (examples.shapes - self.baseline_shape) / self.shape_scale
         return fields, (examples.codes - self.code_mean) / self.code_scale
 
-    def physical(
+    def to_physical(
         self, problem: Problem, points: Points, fields: np.ndarray, codes: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        scaled = codes * self.code_scale + self.code_mean
-        integrals = encoding.decode(scaled, points.rpm, problem.machine.fluid)
+        """From the network's outputs to fields and plane integrals (case, integral, plane), in SI units.
+
+        `fields` may be empty, since the integrals come from the codes alone.
+        """
+        integrals = encoding.decode(codes * self.code_scale + self.code_mean, points.rpm, problem.machine.fluid)
         if not fields.size:
             return np.zeros(0), integrals
         return encoding.from_shapes(fields * self.shape_scale + self.baseline_shape, integrals, points), integrals
