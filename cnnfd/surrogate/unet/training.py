@@ -212,7 +212,7 @@ class Trainer:
         """The mean loss of the validation cases, in float32 arithmetic."""
         self.network.eval()
         group = self.run.group
-        size = self.recipe.batch_size * (GPU_VALIDATION_BATCHES if group.device.type == "cuda" and group.size == 1 else 1)
+        size = self.recipe.batch_size * (GPU_VALIDATION_BATCHES if group.device.type == "cuda" else 1)
         batches = [
             (task, indices)
             for task in self.tasks
