@@ -31,7 +31,7 @@ def require_memory(needed: float, source: object) -> None:
 
 
 def require_space(needed: float, folder: Path, own: list[Path]) -> None:
-    """What the job has written before, in the files and folders `own`, is used again or replaced."""
+    """What the job has written before, in the files and folders `own`, is used again."""
     usage = shutil.disk_usage(next(place for place in (folder, *folder.parents) if place.exists()))
     free = usage.free if usage.total else needed  # some mounts do not say
     if needed > free:

@@ -1,6 +1,7 @@
 """The errors that users can cure, and the words that help them to."""
 
 import re
+import sys
 import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -12,6 +13,15 @@ class InputError(ValueError):
 
 class JobError(RuntimeError):
     """The job could not be finished, for a cause that the message gives. The exit status is 1."""
+
+
+class NoRoomError(OSError):
+    """A disk or a quota is full. The exit status is 1."""
+
+
+def notify(text: str) -> None:
+    """Tells the user of a decision that was made for them, on standard error."""
+    print(text, file=sys.stderr)
 
 
 def account_of(error: BaseException) -> str:

@@ -1,34 +1,43 @@
 """Reading users' text, and writing outputs that are whole or absent and say where they came from."""
 
+import errno
 import hashlib
 import io
 import json
 import os
 import re
 import secrets
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from functools import cache
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cache, partial
 from importlib.metadata import version
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-from cnnfd.errors import InputError
+from cnnfd.errors import InputError, NoRoomError, listing, notify
 
 FORMAT_VERSION = 1
 RECORD = "cnnfd.json"
+EARLIER = "earlier"  # the subfolder for files that a rerun must neither lose nor mix with its own
+ENCODINGS = ["utf-8", "windows-1252"]  # tried in this order, unless a byte-order mark names another, such as UTF-16
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def read_text(path: Path, limit: int) -> str:
-    """The text of a user's file of at most `limit` megabytes."""
+    """The text of a user's file of at most `limit` megabytes, with every line ending as a newline."""
+    from bs4 import UnicodeDammit
+
     if not path.is_file():
         raise InputError(f"{path}: there is no such file. Check the path")
     if path.stat().st_size > limit * 2**20:
         raise InputError(f"{path}: it is larger than the limit of {limit} MB. Check the path, or split it")
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: it is not UTF-8 text. Save it as such (in Excel, 'CSV UTF-8')") from None
+    decoded = UnicodeDammit(path.read_bytes(), user_encodings=ENCODINGS)
+    if decoded.unicode_markup is None or decoded.contains_replacement_characters:
+        raise InputError(f"{path}: it is not text in UTF-8, UTF-16 or Windows-1252. In Excel, save it as 'CSV UTF-8'")
+    return decoded.unicode_markup.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def home_expanded(path: Path) -> Path:
@@ -41,17 +50,84 @@ def sync(path: Path) -> None:
         os.fsync(file.fileno())
 
 
+@dataclass
+class _Replacement:
+    """The files of an `all_or_nothing` block."""
+
+    paths: set[Path]  # absolute
+    temporaries: dict[Path, Path] = field(default_factory=dict)  # of those that have been written
+    last_steps: list[Callable[[], None]] = field(default_factory=list)  # to run just before the renaming
+
+
+_replacement: ContextVar[_Replacement | None] = ContextVar("replacement", default=None)
+
+
+@contextmanager
+def all_or_nothing(*paths: Path) -> Iterator[None]:
+    """Puts several files in place together when the block succeeds, and leaves their old versions if it fails.
+
+    It covers `paths`, and the results of each `OutputFolder` that is claimed in the block. Until the block ends,
+    those paths still lead to the old files.
+    """
+    replacement = _Replacement({path.absolute() for path in paths})
+    token = _replacement.set(replacement)
+    try:
+        yield
+        for step in replacement.last_steps:
+            step()
+        # A folder's record is written last. It goes in first, so that it lists every file that may be there.
+        for path, temporary in reversed(replacement.temporaries.items()):
+            temporary.replace(path)
+    finally:
+        _replacement.reset(token)
+        for temporary in replacement.temporaries.values():
+            temporary.unlink(missing_ok=True)
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """A temporary path that becomes `path`, in one step, if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+    """A temporary path that becomes `path`, in one step, if the block succeeds. `all_or_nothing` delays that step."""
+    temporary, replacement = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp"), _replacement.get()
     try:
-        yield temporary
-        sync(temporary)
-        temporary.replace(path)
-    finally:
+        with explaining_full_disk(path.parent):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield temporary
+            sync(temporary)
+            if replacement and path.absolute() in replacement.paths:
+                if superseded := replacement.temporaries.get(path.absolute()):
+                    superseded.unlink()
+                replacement.temporaries[path.absolute()] = temporary.absolute()
+            else:
+                temporary.replace(path)
+    except BaseException:
         temporary.unlink(missing_ok=True)
+        raise
+
+
+def remove_temporaries(folder: Path, names: Collection[str]) -> None:
+    """Removes what a killed job left of the files with these names. The caller must hold the output's lock."""
+    wanted = set(names)
+    for file in folder.glob(".*.????????.tmp"):
+        if file.name[1:].rsplit(".", 2)[0] in wanted:
+            file.unlink(missing_ok=True)
+
+
+@contextmanager
+def explaining_full_disk(folder: Path) -> Iterator[None]:
+    """Turns any library's error for a full disk or quota into a `NoRoomError` that names the folder."""
+    try:
+        yield
+    except NoRoomError:
+        raise
+    except Exception as error:
+        # polars gives the system's words, but not its error number.
+        for cause in map(os.strerror, NO_ROOM):
+            if cause in str(error):
+                raise NoRoomError(
+                    f"{folder}: there is no room to write there ({cause}). Earlier results are as they were. "
+                    "Make room, and run the same command again"
+                ) from None
+        raise
 
 
 class PatientFile(io.FileIO):
@@ -168,22 +244,75 @@ class OutputFolder:
     """A job's folder. It replaces the files of that job's earlier runs, and no others unless asked."""
 
     def __init__(self, path: Path, job: str, names: list[str], overwrite: bool) -> None:
+        """`names` are the files that this run will write. Refuses the folder if one of them is somebody else's."""
         require_folder(path)
         self.path, self.job, self.names = path, job, names
-        try:
-            self._record = json.loads((path / RECORD).read_bytes())
-        except FileNotFoundError:
-            self._record = {}
-        except ValueError:
-            raise InputError(f"{path / RECORD}: it is damaged. Delete it and pass --overwrite") from None
-        listed = self._record.get(job, {}).get("files", [])
-        self._earlier = [name for name in listed if Path(name).name == name]
+        own = set(self._earlier_files())
         for name in names:
-            if (path / name).exists() and name not in self._earlier and not overwrite:
+            if (path / name).exists() and name not in own and not overwrite:
                 raise refuse_overwrite(path / name)
 
     def claim(self, record: dict[str, Any], keep: Collection[str] = ()) -> None:
-        """Clears out the earlier run, so that the folder never holds a mixture of two."""
-        for name in set(self._earlier) - set(keep):
-            (self.path / name).unlink(missing_ok=True)
-        write_json(self.path / RECORD, self._record | {self.job: record | {"files": self.names}})
+        """Call it before writing the results. They replace the earlier run's together, when the job succeeds.
+
+        Until then they cannot be read back, and `record` is not in the folder. The files in `keep` are the
+        exception: a job that resumes from them, as training does, replaces each as it goes.
+        """
+        if keep:
+            self._write_record(record | {"files": self.names})
+            return
+        replacement = _replacement.get()
+        assert replacement, "a folder is claimed inside an all_or_nothing block, which Job.run opens"
+        remove_temporaries(self.path, [*self.names, RECORD])
+        replacement.paths |= {(self.path / name).absolute() for name in (*self.names, RECORD)}
+        replacement.last_steps.append(partial(self._finish, record, replacement.temporaries))
+
+    def _finish(self, record: dict[str, Any], temporaries: dict[Path, Path]) -> None:
+        """Writes the record, and moves aside the earlier results that this run would otherwise lose or mix with."""
+        paths = {name: (self.path / name).absolute() for name in self.names}
+        versions = {name: _version(temporaries.get(path, path)) for name, path in paths.items()}
+        as_written = self._records().get(self.job, {}).get("versions", {})
+        earlier = [name for name in self._earlier_files() if (self.path / name).is_file()]
+        extra = [name for name in earlier if name not in paths]
+        edited = [
+            name
+            for name in earlier
+            if name in paths and name in as_written and as_written[name] != _version(self.path / name)
+        ]
+        self._write_record(record | {"files": self.names, "versions": versions})
+        if not extra and not edited:
+            return
+        store = next(folder for number in count(1) if not (folder := self.path / EARLIER / str(number)).exists())
+        with explaining_full_disk(self.path):
+            store.mkdir(parents=True)
+        for name in (*extra, *edited):
+            (self.path / name).rename(store / name)
+        if extra:
+            notify(f"Moved {listing(extra)} to {store}: an earlier run's results, which this run does not write.")
+        if edited:
+            notify(f"Moved {listing(edited)} to {store}: results that were changed after cnnfd wrote them.")
+
+    def _records(self) -> dict[str, Any]:
+        """That of each job that has written here, by the job's name."""
+        try:
+            records = json.loads((self.path / RECORD).read_bytes())
+        except FileNotFoundError:
+            return {}
+        except ValueError:
+            records = None
+        if not isinstance(records, dict):
+            raise InputError(f"{self.path / RECORD}: it is damaged. Delete it and pass --overwrite")
+        return records
+
+    def _earlier_files(self) -> list[str]:
+        listed = self._records().get(self.job, {}).get("files", [])
+        return [name for name in listed if Path(name).name == name]
+
+    def _write_record(self, record: dict[str, Any]) -> None:
+        write_json(self.path / RECORD, self._records() | {self.job: record})
+
+
+def _version(path: Path) -> list[int | None]:
+    """A file's size and time stamp, which renaming does not change."""
+    found = stamp(path)
+    return [found.get("size"), found.get("modified_ns")]

@@ -1,6 +1,7 @@
 """Sharing independent tasks among the local cores."""
 
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
@@ -15,6 +16,7 @@ from cnnfd.errors import JobError
 Result = TypeVar("Result")
 
 WORTH_A_POOL = 3.0  # seconds of work; starting the processes takes about one
+WATCH_EVERY = 0.2  # seconds
 
 
 @dataclass
@@ -40,13 +42,28 @@ class Pool:
 def _on_processes(tasks: Sequence[Callable[[], Result]], workers: int | None, most: int) -> Iterator[Result]:
     from joblib import Parallel, cpu_count, delayed
 
-    pool, here = Parallel(min(workers or cpu_count(), most), return_as="generator"), Path.cwd()
+    count, here = min(workers or cpu_count(), most), Path.cwd()
+    pool = Parallel(count, return_as="generator", initializer=end_with_parent, initargs=(os.getpid(),))
     try:
         with _safe_path():
             results = pool(delayed(_in_folder)(here, task) for task in tasks)
         yield from results
     except BrokenExecutor:
         raise JobError("a process ended abruptly, as it does when memory runs out. Try fewer --workers") from None
+
+
+def end_with_parent(parent: int) -> None:
+    """Makes this worker process end as soon as the process `parent`, which started it, has gone.
+
+    A job that is killed outright cannot end its workers, which would go on computing and writing.
+    """
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(WATCH_EVERY)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 @contextmanager

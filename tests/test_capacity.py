@@ -55,7 +55,7 @@ def test_results_that_the_disk_cannot_hold_are_refused(own_archive, models, monk
     for job in (predict, ["fleet", models / "modal", "--builds", "builds.yaml", "--fill-baseline", "-o"]):
         refused([*job, "out"], "out: the job needs about", "is free")
     assert not Path("out").exists()
-    assert cnnfd.cli.main([*map(str, predict), "whole"]) == 0  # it replaces its own results
+    refused([*predict, "whole"], "whole: the job needs about")  # the old results stay until the new are whole
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=10**9, free=1000))
     refused(["preprocess", "cases.csv", "--machine", "machine.yaml", "-o", "data.h5"], "is free")
 

@@ -56,7 +56,7 @@ def _lead(world: Any, plan: Callable[[], Work[Result]], advance: Callable[[int, 
         return refusal
     _hand_out(world, work.share(), advance)
     try:
-        return work.gather()
+        return work.finish()
     except InputError as refusal:
         return refusal
 

@@ -5,6 +5,7 @@ from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+from cnnfd.files import all_or_nothing
 from cnnfd.pool import Pool
 
 Result = TypeVar("Result")
@@ -32,6 +33,11 @@ class Work(Generic[Result]):
     def run(self, tasks: list[Task]) -> Iterator[object]:
         """Yields once for each task that ends."""
         return _on_threads(tasks, self.workers, self.stop) if self.stop else Pool(self.workers).run(tasks)
+
+    def finish(self) -> Result:
+        """Gathers the parts. The results replace any earlier ones together, or not at all."""
+        with all_or_nothing():
+            return self.gather()
 
 
 def _on_threads(tasks: list[Task], workers: int | None, stop: Callable[[], None]) -> Iterator[object]:

@@ -1,6 +1,7 @@
 """Choosing a reader by what a file holds, not by its name, and saying how to convert what none can read."""
 
 import atexit
+import os
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -14,6 +15,7 @@ from cnnfd.cfd.cgns_adf import SIGNATURE
 from cnnfd.cfd.solution import Zone
 from cnnfd.cfd.stored import damaged
 from cnnfd.errors import InputError
+from cnnfd.pool import end_with_parent
 
 Result = TypeVar("Result")
 
@@ -78,7 +80,8 @@ def read(path: Path, files: Files, use: Callable[..., Result], *arguments: Any) 
 def _helper() -> Any:
     from joblib.externals.loky import ProcessPoolExecutor
 
-    atexit.register((helper := ProcessPoolExecutor(1, timeout=5)).shutdown)
+    helper = ProcessPoolExecutor(1, timeout=5, initializer=end_with_parent, initargs=(os.getpid(),))
+    atexit.register(helper.shutdown)
     return helper
 
 

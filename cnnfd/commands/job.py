@@ -5,6 +5,7 @@ import dataclasses
 import inspect
 import shlex
 from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -12,9 +13,11 @@ from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 from pydantic import ConfigDict, ValidationError
 
+from cnnfd.batch.lock import locked
 from cnnfd.batch.ranks import Launch, launched
 from cnnfd.batch.work import Work
 from cnnfd.errors import InputError, did_you_mean, listing
+from cnnfd.files import all_or_nothing
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -88,17 +91,31 @@ class Job(Generic[Arguments, Result]):
         self.check_ranks(settings, ranks.size)
         if self.plan is None:
             assert self._run
-            return self._run(settings)
+            with self.locked(settings), all_or_nothing():
+                return self._run(settings)
         if ranks.size == 1:
-            work = self.plan(settings)
-            self.work_on(work)
-            return work.gather()
+            with self.locked(settings):
+                work = self.plan(settings)
+                self.work_on(work)
+                return work.finish()
         from cnnfd.batch.mpi import on_ranks
         from cnnfd.commands import terminal
 
         plan = self.plan
-        with terminal.progress(self.title) as advance:
-            return on_ranks(ranks, lambda: plan(settings), advance)
+        with ExitStack() as stack, terminal.progress(self.title) as advance:
+
+            def locked_plan() -> Work[Result]:
+                # Rank 0 passes a refusal on to the other ranks only if it comes from the plan.
+                stack.enter_context(self.locked(settings))
+                return plan(settings)
+
+            return on_ranks(ranks, locked_plan, advance)
+
+    def locked(self, settings: Any) -> AbstractContextManager[None]:
+        """Keeps other commands out of the job's output while the block runs. Rank 0 does so for all ranks."""
+        if self.check is None or settings.output is None or launched().rank > 0:
+            return nullcontext()
+        return locked(settings.output, self.writes_file)
 
     def work_on(self, work: Work[Result], shard: int = 0, shards: int = 1) -> None:
         from cnnfd.commands import terminal

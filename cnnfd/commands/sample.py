@@ -46,12 +46,14 @@ def check(settings: Sample) -> tuple[pl.DataFrame, bytes | None]:
 
 
 def run(settings: Sample) -> pl.DataFrame:
-    from cnnfd.files import provenance, write_bytes, write_json
+    from cnnfd.files import all_or_nothing, provenance, write_bytes, write_json
 
     cases, content = check(settings)
     if content:
-        write_json(settings.output.with_suffix(".cnnfd.json"), provenance(asdict(settings), [settings.space]))
-        write_bytes(settings.output, content)
+        record = settings.output.with_suffix(".cnnfd.json")
+        with all_or_nothing(settings.output, record):
+            write_bytes(settings.output, content)
+            write_json(record, provenance(asdict(settings), [settings.space]))
     return cases
 
 

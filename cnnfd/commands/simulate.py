@@ -120,7 +120,7 @@ def _gather(
     from cnnfd.commands import terminal
     from cnnfd.data.campaign import LOG
     from cnnfd.data.table import write_csv
-    from cnnfd.files import provenance
+    from cnnfd.files import all_or_nothing, provenance
 
     solved, failed = [], []
     for case in cases:
@@ -135,13 +135,15 @@ def _gather(
         else:
             file = {"case": case.label, "file": f"{outcome['attempt']}/{settings.solution}"}
             solved.append(file | case.cells | {"note.attempts": str(outcome["attempts"])} | campaign.notes(outcome))
-    folder.claim(provenance(asdict(settings), [settings.cases]))
     tables = {
         name: pl.DataFrame(lines, infer_schema_length=None) if lines else rows.clear()
         for name, lines in ((SOLVED, solved), (FAILED, failed))
     }
-    for name, table in tables.items():
-        write_csv(settings.output / name, table)
+    # A block of its own, since the tables must be in place even if too many cases have failed.
+    with all_or_nothing():
+        folder.claim(provenance(asdict(settings), [settings.cases]))
+        for name, table in tables.items():
+            write_csv(settings.output / name, table)
     allowed = max(len(cases) // 5, 1) if settings.max_failed is None else settings.max_failed
     if len(failed) > allowed or not solved:
         raise JobError(

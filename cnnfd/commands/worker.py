@@ -36,7 +36,11 @@ def carry_out(job: Job[..., Any], element: Element, ledger: Ledger, stage: str, 
         assert job.plan
         job.work_on(job.plan(settings), element.shard, element.shards)
     else:
-        result = _gather(job, element, ledger, stage) if element.shard == GATHER else job.run(settings)
+        if element.shard == GATHER:
+            with job.locked(settings):
+                result = _gather(job, element, ledger, stage)
+        else:
+            result = job.run(settings)
         if launched().rank:
             return
         job.show(settings, result)
@@ -55,7 +59,7 @@ def _gather(job: Job[..., Any], element: Element, ledger: Ledger, stage: str) ->
             f"shards {listing(map(str, missing))} of {element.shards} have no results for the present inputs, "
             "so nothing was gathered. Submit again to run just those"
         )
-    return work.gather()
+    return work.finish()
 
 
 def work(frozen: str, numbers: list[int]) -> None:

@@ -12,20 +12,17 @@ import shutil
 import signal
 import subprocess
 import threading
-import time
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from cnnfd.data.solver_command import SolverCommand, filled
+from cnnfd.data.watchdog import end_processes, watched
 from cnnfd.files import digest, file_name, sync, write_json
 
 CASES, INPUTS, LOG, NOTES = "cases", "inputs.json", "solver.log", "notes.json"
 GRACE = 0.5  # seconds for the signal that ended a solver to reach us too, if it was meant for the campaign
-PATIENCE = 10  # seconds between asking a solver to end and killing it
 FULL = 2**20  # bytes: with less free than this, a failure is the disk's
 
 
@@ -77,7 +74,7 @@ class Campaign:
 
     def stop(self) -> None:
         self._stopping.set()
-        _end(list(self._running))
+        end_processes(list(self._running))
 
     def notes(self, outcome: dict[str, Any]) -> dict[str, str]:
         """What the solver said of its solution, such as how well it converged."""
@@ -113,14 +110,15 @@ class Campaign:
             self.command.words,
             case.cells | {name: str(value) for name, value in own.items()} | {"attempt": str(attempt)},
         )
-        # The solver stays in our process group, so that whatever ends the campaign ends it too.
+        # The solver stays in our process group, so that Ctrl-C and the scheduler's signals reach it too.
         with (folder / LOG).open("wb") as log:
             process = subprocess.Popen(words, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         self._running.add(process.pid)
         try:
-            status = process.wait(0 if self._stopping.is_set() else self.timeout)
+            with watched(process.pid):
+                status = process.wait(0 if self._stopping.is_set() else self.timeout)
         except subprocess.TimeoutExpired:
-            _end([process.pid])
+            end_processes([process.pid])
             process.wait()
             return f"timed out after {self.timeout} s"
         finally:
@@ -153,25 +151,3 @@ def _require_room(folder: Path, cause: str) -> None:
     for code in (errno.ENOSPC, errno.EDQUOT):
         if os.strerror(code) in cause or shutil.disk_usage(folder).free < FULL:
             raise OSError(code, os.strerror(code), str(folder))
-
-
-def _end(pids: list[int]) -> None:
-    """The processes and all that they started. srun must be asked first: killed, it leaves its ranks running."""
-    processes = []
-    for pid in pids:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            processes += [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
-    for ending in (signal.SIGTERM, signal.SIGKILL):
-        deadline = time.monotonic() + PATIENCE
-        for process in processes:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.send_signal(ending)
-        while ending == signal.SIGTERM and time.monotonic() < deadline and any(map(_is_alive, processes)):
-            time.sleep(0.05)
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False

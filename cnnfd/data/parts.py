@@ -19,8 +19,8 @@ def runs(count: int, fewest: int, most: int) -> list[slice]:
 
 
 def require_room(folder: OutputFolder, needed: float) -> None:
-    """For a job's parts and results together."""
-    require_space(needed, folder.path, [_all_parts(folder.path, folder.job), *(folder.path / n for n in folder.names)])
+    """For a job's parts and results together. Its earlier results stay until the new ones are whole."""
+    require_space(needed, folder.path, [_all_parts(folder.path, folder.job)])
 
 
 def _all_parts(output: Path, job: str) -> Path:

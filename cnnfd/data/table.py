@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from cnnfd.data.csv_rows import csv_rows
+from cnnfd.data.summary_rows import rows_above_summary
 from cnnfd.data.workbook import Rows, read_sheets
 from cnnfd.errors import InputError, listing
 from cnnfd.files import atomic, read_text
@@ -19,7 +21,6 @@ from cnnfd.files import atomic, read_text
 LIMIT_MB = 1000
 TITLE_LINES = 50
 CELLS_AT_ONCE = 500_000
-SUM = r"(grand )?totals?:?"
 FORMULA_START = r"[=+\-@\t\r]"
 MISSING = r"(?i)^(#?n/a|na|nan)?$"
 BREAK = re.compile(r"[\0\r\n]")
@@ -91,15 +92,16 @@ def _has_decimal_commas(cells: pl.Series) -> bool:
 
 
 def read_table(path: Path, *labels: str) -> Table:
-    """The table under the first line that has one of `labels` as a column, whose cells must be filled and distinct."""
+    """The table under the first line that has one of `labels` as a column, whose cells must be filled and distinct.
+
+    Rows under it that only summarise it, such as Mean and Max, are left out.
+    """
     if path.suffix.lower() in (".xlsx", ".xlsm") and path.is_file():
         return _table(path, labels, iter(_workbook_rows(path, labels)), "")
     text = read_text(path, LIMIT_MB)
     try:
         delimiter, first = _find_delimiter(text, labels, path)
-        reader = csv.reader(_lines(text), delimiter=delimiter, skipinitialspace=True)
-        numbered = ((reader.line_num, row) for row in reader if reader.line_num >= first and "".join(row).strip())
-        return _table(path, labels, numbered, delimiter)
+        return _table(path, labels, csv_rows(path, _lines(text), delimiter, first), delimiter)
     except csv.Error as error:
         raise InputError(f"{path}: it is not CSV ({error}). Save it as 'CSV UTF-8'") from None
 
@@ -109,7 +111,7 @@ def _table(path: Path, labels: tuple[str, ...], numbered: Iterator[tuple[int, li
     header_line, header = next(numbered)
     label = next((label for label in labels if label in _names(header)), None)
     if label is None:
-        raise InputError(f"{path}, line {header_line}: a quotation mark before it is not closed. Close it")
+        raise InputError(f"{path}, line {header_line}: a quotation mark in the column names is not closed. Close it")
     header = [re.sub(f"^'(?={FORMULA_START})", "", name.strip()) for name in header]
     cells, lines = _body(path, numbered, len(header), delimiter)
     if not lines:
@@ -124,9 +126,8 @@ def _table(path: Path, labels: tuple[str, ...], numbered: Iterator[tuple[int, li
             raise InputError(f"{path}, line {header_line}: column {index + 1} has no name. Name or remove it")
     table = Table(str(path), header_line, pl.DataFrame(list(columns.values())), lines)
     _check_labels(table, label)
-    if len(lines) > 1 and re.fullmatch(SUM, last := columns[label][-1], re.IGNORECASE):
-        raise table.refusal(f"'{last}' looks like a sum of the rows above. Remove it, or give it another label", -1)
-    return table
+    kept = rows_above_summary(table.cells, label, table.place)
+    return replace(table, cells=table.cells.head(kept), lines=lines[:kept])
 
 
 def _lines(text: str) -> Iterator[str]:

@@ -1,0 +1,56 @@
+"""One job at a time for each output.
+
+The system releases the lock when its process ends, however it ends, so a killed job never blocks its rerun.
+A lease (lease.py) cannot promise that inside an image, where SLURM cannot be asked whether its owner still runs.
+"""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import takewhile
+from pathlib import Path
+
+from cnnfd.errors import InputError
+from cnnfd.files import explaining_full_disk, require_folder
+
+
+@contextmanager
+def locked(output: Path, is_file: bool) -> Iterator[None]:
+    """Holds a job's output, a file or a folder, and refuses it if another job does. It leaves nothing behind."""
+    folder = output.parent if is_file else output
+    require_folder(folder)
+    path = folder.absolute() / (f".{output.name}.lock" if is_file else ".cnnfd.lock")
+    new_folders = list(takewhile(lambda parent: not parent.exists(), path.parents))
+    descriptor = None
+    with explaining_full_disk(folder):
+        while descriptor is None:
+            descriptor = _try_lock(path, output)
+    try:
+        yield
+    finally:
+        path.unlink(missing_ok=True)
+        os.close(descriptor)
+        with suppress(OSError):  # unless the job was refused, they hold its results
+            for new in new_folders:
+                new.rmdir()
+
+
+def _try_lock(path: Path, output: Path) -> int | None:
+    """The open lock file; or None if its last owner removed it meanwhile, which calls for another try."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise InputError(
+            f"{output}: another cnnfd job is writing there. Wait for it, or choose another output"
+        ) from None
+    except OSError:
+        return descriptor  # some parallel file systems are mounted without locks, and jobs must still run on them
+    with suppress(FileNotFoundError):
+        if os.path.samestat(os.fstat(descriptor), path.stat()):
+            return descriptor
+    os.close(descriptor)
+    return None
