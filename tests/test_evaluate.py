@@ -1,3 +1,5 @@
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +67,25 @@ def test_models_are_compared_only_on_the_same_cases(archive, refused):
     cnnfd.evaluate("model10", archive / "data.h5", output="others")
     refused(["compare", "scores20", "others", "-o", "no"], "scores other cases")
     refused(["compare", "scores20", "model10", "-o", "no"], "holds no evaluation")
+
+
+def test_one_failed_prediction_is_no_perfect_score(archive):
+    cnnfd.merge(archive / "data.h5", test="case2?", output="data.h5")
+    cnnfd.train("data.h5", output="model")
+    good = cnnfd.evaluate("model", "data.h5", output="good")
+    values = {key: array.copy() for key, array in good.prediction.values.items()}
+    for array in values.values():
+        array[4] = np.nan
+    bad = replace(good, prediction=replace(good.prediction, values=values))
+    assert bad.metrics.shape[0] >= good.metrics.shape[0] and np.isnan(bad.score("overall", "mass_flow")["mae"])
+    assert bad.errors["case"][0] == "case24"
+    for name, metrics in (("bad", bad.metrics), ("lacking", good.metrics.filter(level="row"))):
+        shutil.copytree("good", name)
+        metrics.write_csv(f"{name}/metrics.csv")
+    table = cnnfd.compare(["good", "bad", "lacking"], output="all")
+    for column in ("mass_flow_mae_percent", "efficiency_mae_points", "Vx_rms"):
+        assert table[column][0] > 0 and table[column][1:].to_list() == [None, None]
+    assert cnnfd.compare(["bad", "lacking"], output="none")["Vx_rms"].null_count() == 2
 
 
 @pytest.mark.parametrize("study", sorted(ROOT.glob("jobs/studies/*.yaml")), ids=lambda path: path.stem)

@@ -63,7 +63,7 @@ def run(settings: Compare) -> pl.DataFrame:
         {"evaluation": str(path), "model": record["kind"], "cases": record["cases"]}
         | comparison(pl.read_csv(path / METRICS, infer_schema_length=None, glob=False))
         for path, record in zip(settings.evaluations, records, strict=True)
-    )
+    ).fill_nan(None)
     record = provenance(asdict(settings), [path / METRICS for path in settings.evaluations])
     page = comparison_page(table, record)
     folder.claim(record)

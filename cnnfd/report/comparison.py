@@ -1,5 +1,6 @@
 """Several evaluations side by side, and as learning curves."""
 
+import math
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,11 +23,12 @@ SCORES = {
 
 
 def comparison(metrics: pl.DataFrame) -> dict[str, float]:
-    """One evaluation's line. What was predicted exactly has no metrics."""
-    return {
-        column: factor * float(metrics.filter(level=level, quantity=name, place=EVERYWHERE)[score].sum())
-        for column, (_, level, name, score, factor) in SCORES.items()
-    }
+    """One evaluation's line. A score that it lacks, or that a failed prediction spoilt, is NaN and never zero."""
+    line = {}
+    for column, (_, level, name, score, factor) in SCORES.items():
+        found = metrics.filter(level=level, quantity=name, place=EVERYWHERE)[score].drop_nulls()
+        line[column] = factor * float(found[0]) if len(found) else math.nan
+    return line
 
 
 def as_text(table: pl.DataFrame) -> TextTable:
@@ -50,11 +52,16 @@ def comparison_page(table: pl.DataFrame, record: dict[str, Any]) -> str:
 def _curves(figure: Figure, table: pl.DataFrame) -> None:
     grid = figure.subplots(1, len(SCORES))
     for axes, (column, (heading, *_)) in zip(grid, SCORES.items(), strict=True):
-        for (kind,), lines in table.sort("cases", "model").group_by("model", maintain_order=True):
+        scored = table.filter(pl.col(column).is_finite(), pl.col(column) > 0)
+        if scored.is_empty():
+            axes.set(title=f"{heading}: no score", xticks=[], yticks=[])
+            continue
+        for (kind,), lines in scored.sort("cases", "model").group_by("model", maintain_order=True):
             axes.loglog(lines["cases"], lines[column], "o-", label=kind)
         axes.set(title=heading, xlabel="Cases", xticks=table["cases"].unique())
         axes.yaxis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 5, 7)))
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_formatter("{x:g}")
             axis.set_minor_formatter(NullFormatter())
-    grid[0].legend()
+    if labelled := [axes for axes in grid if axes.lines]:
+        labelled[0].legend()

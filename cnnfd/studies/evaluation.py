@@ -65,7 +65,8 @@ class Evaluation:
             level, name = key
             error, truth = self.error(key), self.truth[key]
             margin = np.broadcast_to(self.prediction.margins[key], error.shape)
-            scored = np.abs(error).max(axis=0) > EXACT * np.abs(truth).max(axis=0)
+            is_exact = np.abs(error).max(axis=0) <= EXACT * np.abs(truth).max(axis=0)
+            scored = ~is_exact  # which holds for an error of NaN too
             places: dict[str, Any] = {EVERYWHERE: ...}
             if level != "overall":
                 (names,) = places_of(data.machine, "plane" if error.ndim > 2 else level).values()
@@ -131,7 +132,7 @@ class Evaluation:
     def ranking(self) -> np.ndarray:
         """The cases, worst first: by their headline errors and that of Vx, each over its usual size."""
         errors = [self.error(("overall", name)) for name in HEADLINE] + [np.linalg.norm(self.field_rms, axis=1)]
-        badness = sum(error**2 / (np.mean(error**2) or 1) for error in errors)
+        badness = sum(error**2 / (np.nan_to_num(error**2, posinf=0).mean() or 1) for error in errors)
         return np.argsort(-np.nan_to_num(badness, nan=np.inf), kind="stable")
 
     @cached_property
