@@ -50,12 +50,12 @@ def test_a_model_that_explains_nothing_says_so(capsys):
     assert "less than half of the variation in polytropic_efficiency." in " ".join(printed.err.split())
 
 
-def test_a_results_everyday_name_and_a_repeated_file(refused, capsys):
+def test_a_results_everyday_name_and_a_repeated_file(refused):
     table = pl.read_csv("cases.csv")
     table.with_columns(Eta=0.9).write_csv("cases.csv")
     refused(PREPROCESS, "column 'Eta'", "this is a result")
-    dataset(pl.concat([table, table[:1].with_columns(case=pl.lit("copy"), throttle=0.0)]))
-    assert "'case0' and 'copy' differ in their inputs but name one file" in capsys.readouterr().err
+    pl.concat([table, table[:1].with_columns(case=pl.lit("copy"), throttle=0.0)]).write_csv("cases.csv")
+    refused(PREPROCESS, "line 32", "'case0' and 'copy' differ in their inputs but name one file")
 
 
 def test_planes_in_other_places_do_not_mix(archive, refused):

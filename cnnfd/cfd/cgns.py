@@ -16,7 +16,7 @@ from cnnfd.cfd.cgns_elements import Section, blocks_of, nodes_of_elements, secti
 from cnnfd.cfd.cgns_hdf5 import Hdf5Node
 from cnnfd.cfd.cgns_tree import BROKEN, Node
 from cnnfd.cfd.mesh import Structured, Unstructured
-from cnnfd.cfd.solution import COORDINATES, Conversion, Dimensions, Zone
+from cnnfd.cfd.solution import COORDINATES, GAS_CONSTANTS, Conversion, Dimensions, Zone
 from cnnfd.cfd.stored import Stored, damaged
 from cnnfd.errors import InputError, listing
 
@@ -114,8 +114,33 @@ class _ZoneReader:
 
         family = self.node.text("FamilyName_t")
         return Zone(
-            self.name, self.mesh, coordinates, arrays, at_cells, family, no_flow, self.patch, self.patch_names, to_si
+            self.name,
+            self.mesh,
+            coordinates,
+            arrays,
+            at_cells,
+            family,
+            no_flow,
+            self.patch,
+            self.patch_names,
+            to_si,
+            gas=self._gas(),
         )
+
+    def _gas(self) -> dict[str, float]:
+        """The constants of a perfect gas that the zone, or else its base, states. Other gases have none."""
+        for parent in (self.node, self.base):
+            equations = parent.child("FlowEquationSet_t")
+            if equations and (model := equations.child("GasModel_t")):
+                if equations.text("GasModel_t") not in ("Ideal", "CaloricallyPerfect"):
+                    return {}
+                arrays = model.arrays()
+                return {
+                    name: float(arrays[name].read().item())
+                    for name in GAS_CONSTANTS
+                    if name in arrays and arrays[name].size == 1
+                }
+        return {}
 
     @cached_property
     def mesh(self) -> Structured | Unstructured:

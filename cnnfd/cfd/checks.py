@@ -13,7 +13,7 @@ WORK_TOLERANCE = 0.15  # wall friction and leakage take a few per cent from Eule
 STATOR_TOLERANCE = 0.05
 MOST_EFFICIENCY = 1.02
 INLET_RANGE = {"total pressure": (500.0, 2e7, "Pa"), "total temperature": (100.0, 2000.0, "K")}
-# Each case's worst value over its planes, as a fraction.
+# Each case's worst value over its planes, as a fraction; NaN if the check could not be made.
 CHECKS = ("uncovered", "mass_change", "work_mismatch", "gas_mismatch", "reversed_flow")
 
 

@@ -13,6 +13,7 @@ from cnnfd.aero.flow import shaft_speed
 from cnnfd.aero.machine import Machine
 from cnnfd.cfd.checks import check_efficiency, check_inlet, check_mass_flow, check_order, sense_of_rotation
 from cnnfd.cfd.cutting import Piece, pieces_at
+from cnnfd.cfd.mesh import Cloud
 from cnnfd.cfd.readers import read
 from cnnfd.cfd.resampling import Sampled, conserving, sampled
 from cnnfd.cfd.solution import Zone
@@ -54,8 +55,8 @@ def _extract(zones: list[Zone], machine: Machine, rpm: float) -> Extracted:
 
 
 def sampled_planes(zones: list[Zone], machine: Machine, rpm: float) -> tuple[list[Sampled], float, bool]:
-    """With the largest mismatch between the file's variables and the gas, and whether any velocity was relative."""
-    placed, stations, planes, mismatch = [Placed(zone, machine) for zone in zones], [], [], 0.0
+    """With the gas's largest mismatch (NaN if no plane could test it), and whether any velocity was relative."""
+    placed, stations, planes, mismatch = [Placed(zone, machine) for zone in zones], [], [], np.nan
     is_relative = False
     for plane in range(len(machine.planes)):
         with _at(machine, plane):
@@ -64,7 +65,10 @@ def sampled_planes(zones: list[Zone], machine: Machine, rpm: float) -> tuple[lis
         with _at(machine, plane):
             surface, own, turns = _surface(station, pieces, machine, plane, rpm)
             planes.append(sampled(surface, row.blades, machine.grid, [one.blades for one in machine.rows[:plane]]))
-            mismatch, is_relative = max(mismatch, own), is_relative or turns
+            if any(isinstance(piece.placed.zone.mesh, Cloud) for piece in pieces):
+                # Our own triangles join the points, and would bridge any hole among them.
+                planes[-1] = planes[-1]._replace(uncovered=np.nan)
+            mismatch, is_relative = float(np.fmax(mismatch, own)), is_relative or turns
         pieces.clear()
     return planes, mismatch, is_relative
 
@@ -96,7 +100,7 @@ def _surface(
             for p in piece.polygons(station, flow, row.blades, upstream)
         ]
         if found:
-            return found, max(mismatch for _, mismatch in flows), any(is_relative)
+            return found, float(np.fmax.reduce([mismatch for _, mismatch in flows])), any(is_relative)
     sense = -1 if machine.axis.startswith("-") else 1
     extent = sense * np.concatenate([placed.extent[0] for placed in station.zones])
     if not any(placed.zone.mesh.is_volume for placed in station.zones):

@@ -11,6 +11,7 @@ from cnnfd.cfd.mesh import Cloud, Structured, Unstructured
 from cnnfd.cfd.stored import Stored
 
 COORDINATES = ("CoordinateX", "CoordinateY", "CoordinateZ")
+GAS_CONSTANTS = ("SpecificHeatRatio", "IdealGasConstant", "SpecificHeatPressure", "SpecificHeatVolume")
 
 
 class Dimensions(NamedTuple):
@@ -41,6 +42,7 @@ class Zone:
     to_si: Callable[[str, Dimensions], Conversion] = lambda name, dimensions: (1.0, 0.0)
     remarks: list[str] = field(default_factory=list)
     linked: Collection[Path] = ()  # other files that the solution draws on; more may be found as it is read
+    gas: dict[str, float] = field(default_factory=dict)  # those of GAS_CONSTANTS that the file states
 
 
 def turned(vector: list[np.ndarray], axis: str) -> list[np.ndarray]:

@@ -1,6 +1,6 @@
 """From whichever complete set of variables a zone holds to ours, checking the gas model on the way."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from cnnfd.aero.gas import Gas
 from cnnfd.aero.machine import Files, Machine
 from cnnfd.cfd import names
 from cnnfd.cfd.names import ABSOLUTE, CARTESIAN, CYLINDRICAL, RELATIVE
-from cnnfd.cfd.solution import COORDINATES, Conversion, Zone, turned
+from cnnfd.cfd.solution import COORDINATES, GAS_CONSTANTS, Conversion, Zone, turned
 from cnnfd.errors import InputError, listing
 
 STATICS = ("Density", "Pressure", "Temperature")
@@ -16,6 +16,10 @@ TOTALS = ("PressureStagnation", "TemperatureStagnation", "EnergyStagnationDensit
 ENERGY = TOTALS[2]
 # Lets through a file's round-off and another solver's R for air, but not a wrong gamma.
 GAS_TOLERANCE = 1e-3
+CONSTANTS_TOLERANCE = 0.01  # for the cp and R that a file's variables imply
+LEAST_SENSITIVITY = 0.01  # of those variables to cp and R; with less, their round-off would pass for a wrong gas
+NUDGE = 1e-4  # the relative step of a finite difference
+OTHER_UNIT = 3  # a stated constant that is this many times too large or small is non-dimensional, or not in SI units
 CHECKED_VALUES = 200
 
 
@@ -150,7 +154,7 @@ class State:
         return in_rotor and (self.recipe.frame == RELATIVE or (not self.recipe.frame and files.frame == "relative"))
 
     def absolute(self, gas: Gas, omega: float) -> tuple[np.ndarray, float]:
-        """(6, point): Pt, Tt, Vx, Vt, Vr and rho; and how far the file's variables are from this gas.
+        """(6, point): Pt, Tt, Vx, Vt, Vr and rho; and the gas's mismatch, which is NaN if it cannot be tested.
 
         `omega` is the speed of the frame, in rad/s about the flow's direction.
         """
@@ -167,29 +171,56 @@ class State:
                 "converged, and give 'scales' under 'files' in the machine file if it is not in SI units"
             )
         some = slice(None, None, len(pt) // CHECKED_VALUES + 1)
-        mismatch = self._gas_mismatch(
-            {k: v[some] for k, v in given.items()}, pressure[some], temperature[some], kinetic[some], gas
-        )
+        mismatch = self._gas_mismatch({name: values[some] for name, values in given.items()}, kinetic[some], gas)
         density = given["Density"] if "Density" in given else pressure / (gas.R * temperature)
         return np.stack([pt, tt, self.axial, swirl, self.radial, density]), mismatch
 
-    def _gas_mismatch(
-        self, given: dict[str, np.ndarray], pressure: np.ndarray, temperature: np.ndarray, kinetic: np.ndarray, gas: Gas
-    ) -> float:
-        worst, density = 0.0, pressure / (gas.R * temperature)
-        implied = dict(zip(STATICS, (density, pressure, temperature), strict=True))
-        if given.keys() & set(TOTALS):
-            energy = density * (gas.enthalpy(temperature) + kinetic) - pressure
-            implied |= zip(TOTALS, (*gas.accelerated(pressure, temperature, -kinetic), energy), strict=True)
-        for name in [name for name in implied if name in given]:
-            errors = np.sort(np.abs(given[name] / implied[name] - 1))
-            if (worst := max(worst, errors[len(errors) // 2])) > GAS_TOLERANCE:
+    def _gas_mismatch(self, given: dict[str, np.ndarray], kinetic: np.ndarray, gas: Gas) -> float:
+        """The relative error in cp or R that the zone implies; NaN unless it fixes both. A wrong gas is refused."""
+        zone = self.recipe.zone
+        errors = _gas_errors(zone, given, kinetic, gas)
+        for name, error in errors.items():
+            if abs(error) > GAS_TOLERANCE:
                 raise InputError(
-                    f"{self.recipe.arrays[name]} in zone '{self.recipe.zone.name}' is {worst:.2%} from what the other "
-                    "variables give with this gas. Set 'gas' in the machine file to the solver's; or, under 'files', "
-                    "give its 'gauge_pressure', 'frame' or 'scales'"
+                    f"{self.recipe.arrays.get(name, name)} in zone '{zone.name}' is {abs(error):.2%} from what the "
+                    "other variables give with this gas. Set 'gas' in the machine file to the solver's; or, under "
+                    "'files', give its 'gauge_pressure', 'frame' or 'scales'"
                 )
-        return worst
+        # At low Mach numbers a wrong cp hardly moves the totals, so a small error may still mean a very wrong gas.
+        # One Newton step finds the cp and R that would remove the errors.
+        nudged = (
+            replace(gas, cp_coefficients=tuple(c * (1 + NUDGE) for c in gas.cp_coefficients)),
+            replace(gas, R=gas.R * (1 + NUDGE)),
+        )
+        present = np.array(list(errors.values()))
+        changed = np.array([list(_gas_errors(zone, given, kinetic, other).values()) for other in nudged])
+        left, sensitivities, right = np.linalg.svd((changed - present).T / NUDGE, full_matrices=False)
+        is_felt = sensitivities > LEAST_SENSITIVITY
+        corrections = right[is_felt].T @ (left[:, is_felt].T @ present / sensitivities[is_felt])
+        mismatch = float(np.abs(corrections).max())
+        if mismatch > CONSTANTS_TOLERANCE:
+            raise InputError(
+                f"the variables in zone '{zone.name}' do not fit with this gas: they imply a cp or an R that is "
+                f"{mismatch:.1%} from it. Set 'gas' in the machine file to the solver's"
+            )
+        return mismatch if is_felt.sum() == len(nudged) else np.nan
+
+
+def _gas_errors(zone: Zone, given: dict[str, np.ndarray], kinetic: np.ndarray, gas: Gas) -> dict[str, float]:
+    """By name, the median relative error of each variable, and each constant that the file states, with this gas."""
+    pressure, temperature = _static_state(zone, given, kinetic, gas)
+    density, cp = pressure / (gas.R * temperature), gas.cp(temperature)
+    implied = dict(zip(STATICS, (density, pressure, temperature), strict=True))
+    if given.keys() & set(TOTALS):
+        energy = density * (gas.enthalpy(temperature) + kinetic) - pressure
+        implied |= zip(TOTALS, (*gas.accelerated(pressure, temperature, -kinetic), energy), strict=True)
+    errors = {name: float(np.median(given[name] / implied[name] - 1)) for name in implied if name in given}
+    constants = dict(zip(GAS_CONSTANTS, (cp / (cp - gas.R), gas.R, cp, cp - gas.R), strict=True))
+    for name, stated in zone.gas.items():
+        ratio = float(np.median(stated / constants[name]))
+        if 1 / OTHER_UNIT < ratio < OTHER_UNIT:
+            errors[name] = ratio - 1
+    return errors
 
 
 def _static_state(

@@ -11,6 +11,7 @@ from cnnfd.errors import InputError, listing
 
 if TYPE_CHECKING:
     import numpy as np
+    import polars as pl
 
     from cnnfd.aero.machine import Machine
 
@@ -37,11 +38,12 @@ class Contents(NamedTuple):
 
 def run(settings: Inspect) -> Contents:
     from cnnfd.data.dataset import is_dataset
-    from cnnfd.files import write_bytes
+    from cnnfd.files import refuse_input_as_output, write_bytes
 
     path = settings.path
     if not path.exists():
         raise InputError(f"{path}: there is no such file or folder. Check the path")
+    refuse_input_as_output([path], [settings.output] if settings.output else [])
     if settings.output and settings.output.exists() and not settings.overwrite:
         raise InputError(
             f"{settings.output}: it exists, and may hold your edits. Choose another output, or pass --overwrite"
@@ -99,13 +101,18 @@ def _of_dataset(path: Path) -> Contents:
     lines = [f"{path}: {'predictions' if dataset.record.get('predicted') else 'a dataset'}. Cases: {len(dataset)}."]
     lines += [_layout(dataset.machine), *_ranges(cases.names, cases.values.min(axis=0), cases.values.max(axis=0))]
     lines += [f"  {column.name}: {column.min()!s:.8} to {column.max()!s:.8}" for column in results.select(*HEADLINE)]
-    lines += [
-        f"  {column.name}: at most {column.to_numpy().max():.2%}"
-        for column in results.drop(HEADLINE)
-        if not column.has_nulls()
-    ]
+    lines += [_worst(column) for column in results.drop(HEADLINE)]
     lines += [f"Set aside: {label}, {cause}" for label, cause in dataset.record.get("set_aside", {}).items()]
     return Contents("\n".join(lines))
+
+
+def _worst(check: pl.Series) -> str:
+    """A line with a check's largest value, and the number of cases that it could not be made on."""
+    made = check.drop_nulls().to_numpy()
+    findings = [f"at most {made.max():.2%}"] if len(made) else []
+    if check.has_nulls():
+        findings.append(f"not tested in {check.null_count()} of {len(check)} cases")
+    return f"  {check.name}: {'; '.join(findings)}"
 
 
 def _of_model(folder: Path) -> Contents:

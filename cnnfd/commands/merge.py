@@ -14,6 +14,7 @@ from cnnfd.schema import Listed
 if TYPE_CHECKING:
     from cnnfd.data.cases import Cases
     from cnnfd.data.dataset import Dataset
+    from cnnfd.data.replacement import Stamps
 
 
 @dataclass(frozen=True, config=SETTINGS)
@@ -40,16 +41,20 @@ class Merge:
     bits: Annotated[int, Field(ge=10, le=23)] | None = None
     """Compress the fields, keeping this many of the 23 bits of each mantissa."""
     overwrite: bool = False
-    """Replace files that this job did not write."""
+    """Replace a dataset that came from other inputs or would lose cases, and files that this job did not write."""
 
 
 def check(settings: Merge) -> tuple[list[Dataset], Cases]:
     from cnnfd.data.dataset import Dataset, check_output
     from cnnfd.data.merging import chosen, matching, merged
+    from cnnfd.data.replacement import Replacement
 
     paths = [file for path in settings.data for file in (sorted(path.glob("*.h5")) if path.is_dir() else []) or [path]]
     check_output(settings.output, paths, settings.overwrite)
     parts, cases = merged([Dataset.open(path) for path in paths], settings.moved_planes)
+    # Before any are dropped: those that the inputs still hold are not lost.
+    files = [stamps[0]["path"] if stamps else None for stamps in _solutions(parts).values()]
+    Replacement.at(settings.output, "merge", settings.data, settings.overwrite).require_no_loss(cases, files)
     is_test = matching(cases.labels, settings.test)
     cases = replace(cases, splits=["test" if new else old for new, old in zip(is_test, cases.splits, strict=True)])
     is_kept = chosen(cases.labels, settings.keep, settings.drop, settings.count, settings.seed)
@@ -58,14 +63,22 @@ def check(settings: Merge) -> tuple[list[Dataset], Cases]:
     return parts, cases.take(is_kept.nonzero()[0])
 
 
+def _solutions(parts: list[Dataset]) -> dict[str, Stamps]:
+    from cnnfd.data.replacement import recorded_solutions
+
+    return {label: stamps for part in parts for label, stamps in recorded_solutions(part).items()}
+
+
 def run(settings: Merge) -> Dataset:
-    from cnnfd.data.dataset import Dataset, write_dataset
+    from cnnfd.data.dataset import write_with_table
     from cnnfd.data.merging import rounded
-    from cnnfd.data.table import write_csv
+    from cnnfd.data.replacement import origin, solutions_to_record
     from cnnfd.files import provenance
 
     parts, cases = check(settings)
     record = provenance(asdict(settings), [part.path for part in parts])
+    record["origin"] = origin("merge", settings.data, settings.output)
+    record["solutions"] = solutions_to_record(_solutions(parts), settings.output)
     record["set_aside"] = {
         label: cause
         for part in parts
@@ -73,10 +86,7 @@ def run(settings: Merge) -> Dataset:
         if label not in cases.labels
     }
     flows = (flow | {"fields": rounded(flow["fields"], settings.bits)} for part in parts for flow in part.flows())
-    write_dataset(settings.output, parts[0].machine, cases, flows, record, compress=bool(settings.bits))
-    dataset = Dataset.open(settings.output)
-    write_csv(settings.output.with_suffix(".csv"), dataset.performance())
-    return dataset
+    return write_with_table(settings.output, parts[0].machine, cases, flows, record, compress=bool(settings.bits))
 
 
 merge = Job(Merge, show, run=run, check=check, writes_file=True)

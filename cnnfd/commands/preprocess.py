@@ -10,13 +10,14 @@ from pydantic.dataclasses import dataclass
 
 from cnnfd.batch.work import Work
 from cnnfd.commands.job import SETTINGS, Job
-from cnnfd.errors import InputError
+from cnnfd.errors import InputError, listing
 
 if TYPE_CHECKING:
     from cnnfd.aero.machine import Machine
     from cnnfd.data.archive import Archive
     from cnnfd.data.cases import Cases
     from cnnfd.data.dataset import Dataset
+    from cnnfd.data.replacement import Replacement
 
 
 @dataclass(frozen=True, config=SETTINGS)
@@ -35,7 +36,7 @@ class Preprocess:
     workers: PositiveInt | None = None
     """Processes to use. Default: one a core."""
     overwrite: bool = False
-    """Replace files that this job did not write."""
+    """Replace a dataset that came from other inputs or would lose cases, and files that this job did not write."""
 
 
 def plan(settings: Preprocess) -> Work[Dataset]:
@@ -45,7 +46,7 @@ def plan(settings: Preprocess) -> Work[Dataset]:
 
     machine, cases, files = _read(settings)
     check_output(settings.output, [settings.cases, settings.machine, *files], settings.overwrite)
-    archive = Archive(cases, files, machine, settings.output)
+    archive = Archive(cases, files, machine, settings.output, _replacement(settings))
     tasks = {row: archive.parts[row].make for row in archive.to_do()}
     require_space((len(tasks) + len(cases)) * field_bytes(machine) * bool(tasks), settings.output.parent, [])
     refused = {row for row in tasks if archive.parts[row].refusal.exists()}
@@ -68,19 +69,37 @@ def _check_early(settings: Preprocess, awaited: list[Path]) -> None:
 
     read_yaml(settings.machine, Machine)
     check_output(settings.output, [settings.cases, settings.machine], settings.overwrite)
+    _replacement(settings)
+
+
+def _replacement(settings: Preprocess) -> Replacement:
+    from cnnfd.data.replacement import Replacement
+
+    return Replacement.at(settings.output, "preprocess", [settings.cases, settings.machine], settings.overwrite)
 
 
 def _gather(settings: Preprocess, archive: Archive) -> Dataset:
-    from cnnfd.data.table import write_csv
+    from cnnfd.data.replacement import origin
     from cnnfd.files import provenance
 
-    labels, set_aside = archive.cases.labels, archive.set_aside()
+    labels, inputs = archive.cases.labels, [settings.cases, settings.machine]
+    flows, causes = archive.outcome()
+    set_aside = {labels[row]: cause for row, cause in causes.items() if row not in flows}
     _report_set_aside(settings, set_aside, len(labels))
-    _report_shared_files(archive)
-    record = provenance(asdict(settings), [settings.cases, settings.machine]) | {"set_aside": set_aside}
-    dataset = archive.gather([row for row, label in enumerate(labels) if label not in set_aside], record)
-    write_csv(settings.output.with_suffix(".csv"), dataset.performance())
-    return dataset
+    _report_kept({labels[row]: cause for row, cause in causes.items() if row in flows})
+    record = provenance(asdict(settings), inputs)
+    record |= {"set_aside": set_aside, "origin": origin("preprocess", inputs, settings.output)}
+    return archive.gather(flows, record)
+
+
+def _report_kept(causes: dict[str, str]) -> None:
+    from cnnfd.commands import terminal
+
+    if causes:
+        terminal.warn(
+            f"Kept the stored flow of {listing(causes)}, whose solutions can no longer be used. "
+            f"The first is {next(iter(causes.values()))}"
+        )
 
 
 def _report_set_aside(settings: Preprocess, set_aside: dict[str, str], total: int) -> None:
@@ -99,17 +118,6 @@ def _report_set_aside(settings: Preprocess, set_aside: dict[str, str], total: in
         )
 
 
-def _report_shared_files(archive: Archive) -> None:
-    from cnnfd.commands import terminal
-
-    first: dict[Path, int] = {}
-    labels, values = archive.cases.labels, archive.cases.values
-    for row, part in enumerate(archive.parts):
-        if (values[other := first.setdefault(part.source, row)] != values[row]).any():
-            terminal.warn(f"'{labels[other]}' and '{labels[row]}' differ in their inputs but name one file. Check it.")
-            return
-
-
 def show(settings: object, dataset: Dataset) -> None:
     from cnnfd.commands import terminal
 
@@ -119,6 +127,11 @@ def show(settings: object, dataset: Dataset) -> None:
         f"{f', with {set_aside} more set aside' if set_aside else ''}. "
         f"Planes: {len(dataset.machine.planes)} of {grid.span} x {grid.pitch}."
     )
+    if untested := dataset.performance()["check.gas_mismatch"].null_count():
+        terminal.say(
+            f"The gas was taken on trust in {untested} of {len(dataset)} cases, which give too little to test both "
+            "cp and R. A wrong gas moves efficiency: make sure that the machine file has the solver's."
+        )
 
 
 preprocess = Job(

@@ -20,6 +20,7 @@ EXIT_FLOW = "exit_corrected_flow"
 RESULTS = {name + end for name in (*OVERALL, "efficiency") for end in ("", "_low", "_high")}
 RESULTS |= {"extrapolating", "extrapolating_inputs", "pr", "eff", "eta", "eta_p", "eta_poly", "eta_is"}
 MAX_INPUTS = 5000
+ROUNDING = 1e-3  # relative: two rows whose inputs differ by less may be one case, typed twice
 
 
 class InputName(NamedTuple):
@@ -98,7 +99,23 @@ def read_solved_cases(path: Path, machine: Machine) -> tuple[Cases, list[Path]]:
         raise table.refusal("the cell is blank. Give the CFD solution's path", files.index(""), "file")
     cases = cases_of(table, machine)
     _check_splits(table, cases)
-    return cases, [path.parent / Path(file.replace("\\", "/")).expanduser() for file in files]
+    paths = [path.parent / Path(file.replace("\\", "/")).expanduser() for file in files]
+    _check_shared_files(table, cases, paths)
+    return cases, paths
+
+
+def _check_shared_files(table: Table, cases: Cases, paths: list[Path]) -> None:
+    """One solution cannot be that of two sets of inputs, and nothing shows which row is the wrong one."""
+    first_rows: dict[Path, int] = {}
+    for row, path in enumerate(paths):
+        first = first_rows.setdefault(path, row)
+        if first != row and not np.allclose(cases.values[first], cases.values[row], rtol=ROUNDING, atol=0):
+            raise table.refusal(
+                f"'{cases.labels[first]}' and '{cases.labels[row]}' differ in their inputs but name one file. "
+                "Correct the path, or remove one of them",
+                row,
+                "file",
+            )
 
 
 def input_columns(table: Table) -> list[str]:
@@ -148,6 +165,8 @@ def _check_splits(table: Table, cases: Cases) -> None:
     for row, (split, group) in enumerate(zip(cases.splits, cases.groups, strict=True)):
         if split and split not in SPLITS:
             raise table.refusal(f"'{split}' is no split. Use {listing(SPLITS)} or a blank", row, "split")
+        if group == '"':
+            raise table.refusal("a ditto mark would be a group of its own. Write out the group's name", row, "group")
         if split and group and sides.setdefault(group, split) != split:
             raise table.refusal(
                 f"group '{group}' is in both {sides[group]} and {split}. Keep a group on one side",

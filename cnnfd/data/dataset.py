@@ -1,6 +1,7 @@
 """The dataset file: every case's inputs and its flow on the planes. docs/formats.md gives the layout."""
 
 import json
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -18,13 +19,16 @@ from cnnfd.aero.machine import Machine
 from cnnfd.aero.performance import OVERALL, MeanLine
 from cnnfd.cfd.checks import CHECKS
 from cnnfd.data.cases import INLET, Cases
+from cnnfd.data.table import write_csv
 from cnnfd.errors import InputError
 from cnnfd.files import (
     FORMAT_VERSION,
     PatientFile,
+    all_or_nothing,
     atomic,
     refuse_input_as_output,
     refuse_overwrite,
+    remove_temporaries,
     require_folder,
     require_readable_version,
 )
@@ -43,7 +47,7 @@ class Dataset:
     cases: Cases
     annulus: Annulus
     integrals: np.ndarray  # (case, integral, plane)
-    checks: np.ndarray  # (case, check): NaN for flows that were not read from CFD files
+    checks: np.ndarray  # (case, check): NaN where a check could not be made
     record: dict[str, Any]
     rows: np.ndarray  # where each case is in the file
 
@@ -58,16 +62,30 @@ class Dataset:
 
             notes = {name: text(f"notes/{index}") for index, name in enumerate(text("note_names"))}
             cases = Cases(text("cases"), text("input_names"), file["inputs"][()], text("split"), text("group"), notes)
-            return cls(
+            checks = file["checks"][()]
+            if not file.attrs.get("blank_checks"):
+                checks[:, CHECKS.index("gas_mismatch")] = np.nan  # cnnfd 0.1.0 gave a number, tested or not
+            dataset = cls(
                 path,
                 Machine.model_validate_json(file.attrs["machine"]),
                 cases,
                 Annulus(file["edges"][()]),
                 file["integrals"][()],
-                file["checks"][()],
+                checks,
                 json.loads(file.attrs["record"]),
                 np.arange(len(cases)),
             )
+            checksum = zlib.crc32(file.attrs["machine"].encode())
+            if file.attrs.get("machine_checksum", checksum) != checksum or not dataset._is_plausible():
+                raise _damaged(path)
+            return dataset
+
+    def _is_plausible(self) -> bool:
+        """A block of zeros passes HDF5's checksum, but leaves values that no case can have."""
+        positive = [self.rpm, self.annulus.edges[:, 1, :, -1], np.diff(self.annulus.edges[:, 1])]
+        if not self.record.get("predicted"):
+            positive.append(self.integrals[:, :3])
+        return all(self.cases.labels + self.cases.names) and all((values > 0).all() for values in positive)
 
     def __len__(self) -> int:
         return len(self.cases)
@@ -88,15 +106,32 @@ class Dataset:
         with _reading(self.path) as file:
             stored = file["fields"]
             fields = np.empty((len(self), *stored.shape[1:]), np.float32)
-            for index, row in enumerate(self.rows):
-                fields[index] = stored[row]
+            for index in range(len(self)):
+                fields[index] = self._fields_of(stored, index)
             return fields
 
     def flows(self) -> Iterator[dict[str, np.ndarray]]:
         """One case at a time, as `write_dataset` takes them."""
         with _reading(self.path) as file:
-            for row, edges, checks in zip(self.rows, self.annulus.edges, self.checks, strict=True):
-                yield {"fields": file["fields"][row], "edges": edges, "checks": checks}
+            stored = file["fields"]
+            for index, (edges, checks) in enumerate(zip(self.annulus.edges, self.checks, strict=True)):
+                yield {"fields": self._fields_of(stored, index), "edges": edges, "checks": checks}
+
+    def _fields_of(self, stored: h5py.Dataset, index: int) -> np.ndarray:
+        """One case's fields, refused if they are not those that were written."""
+        fields: np.ndarray = stored[self.rows[index]]
+        if self.record.get("predicted"):
+            is_whole = bool(fields.any())
+        elif stored.fletcher32:
+            is_whole = bool(fields[:2].all() and fields[-1].all())  # Pt, Tt and density
+        else:
+            # With no checksum, the integrals that were stored beside the fields serve as one.
+            with np.errstate(all="ignore"):
+                found = plane_integrals(fields, Annulus(self.annulus.edges[index]))
+            is_whole = np.allclose(found, self.integrals[index], rtol=1e-6, atol=1e-6)
+        if not is_whole:
+            raise _damaged(self.path)
+        return fields
 
     def require_cfd(self) -> None:
         if self.record.get("predicted"):
@@ -141,8 +176,12 @@ class Dataset:
         return MeanLine(self.machine, self.integrals, self.annulus.mean_radius, self.rpm)
 
     def performance(self) -> pl.DataFrame:
+        """A row for each case: its overall performance, inlet conditions, checks (null if not made) and notes."""
         inlet = dict(zip(INLET, self.inlet.T, strict=True))
-        checks = {f"check.{name}": values.round(7) for name, values in zip(CHECKS, self.checks.T, strict=True)}
+        checks = {
+            f"check.{name}": pl.Series(values.round(7), nan_to_null=True)
+            for name, values in zip(CHECKS, self.checks.T, strict=True)
+        }
         return pl.DataFrame(
             {"case": self.cases.labels} | self.mean_line().overall() | inlet | checks | self.cases.notes
         )
@@ -187,10 +226,36 @@ def _reading(path: Path) -> Iterator[h5py.File]:
             if file.attrs["format"] != FORMAT:
                 raise KeyError("format")
             yield file
-    except (OSError, KeyError) as error:
-        if isinstance(error, OSError) and error.errno:
+    except (OSError, KeyError, RuntimeError, ValueError, TypeError, IndexError) as error:
+        # The operating system's errors carry a number. h5py has no one class for the others.
+        if isinstance(error, InputError) or (isinstance(error, OSError) and error.errno):
             raise
-        raise InputError(f"{path}: it is not a whole cnnfd dataset. Make one with 'cnnfd preprocess'") from None
+        raise _damaged(path) from None
+
+
+def _damaged(path: Path) -> InputError:
+    return InputError(
+        f"{path}: it is damaged, or not a whole cnnfd dataset. Copy it again, or make a new one with 'cnnfd preprocess'"
+    )
+
+
+def write_with_table(
+    path: Path,
+    machine: Machine,
+    cases: Cases,
+    flows: Iterable[dict[str, np.ndarray]],
+    record: dict[str, Any],
+    compress: bool = False,
+) -> Dataset:
+    """As `write_dataset`, with the performance table beside it. Neither is replaced until both are whole."""
+    table = path.with_suffix(".csv")
+    remove_temporaries(path.parent, [path.name, table.name])
+    with all_or_nothing(path, table):
+        with atomic(path) as temporary:
+            _write(temporary, machine, cases, flows, record, compress)
+            dataset = Dataset.open(temporary)
+        write_csv(table, dataset.performance())
+    return replace(dataset, path=path)
 
 
 def write_dataset(
@@ -202,6 +267,18 @@ def write_dataset(
     compress: bool = False,
 ) -> None:
     """Streams `flows`, one a case: each has 'fields' and 'edges', and may have other arrays."""
+    with atomic(path) as temporary:
+        _write(temporary, machine, cases, flows, record, compress)
+
+
+def _write(
+    path: Path,
+    machine: Machine,
+    cases: Cases,
+    flows: Iterable[dict[str, np.ndarray]],
+    record: dict[str, Any],
+    compress: bool,
+) -> None:
     texts = {
         "cases": cases.labels,
         "input_names": cases.names,
@@ -213,22 +290,26 @@ def write_dataset(
         "planes": machine.planes,
         "note_names": list(cases.notes),
     } | {f"notes/{index}": note for index, note in enumerate(cases.notes.values())}
-    with atomic(path) as temporary, PatientFile(temporary, "w+") as stream, h5py.File(stream, "w") as file:
+    batch_size = BYTES_AT_ONCE // field_bytes(machine) + 1
+    # From its format 1.8 on, HDF5 keeps checksums of its own headers; fletcher32 adds those of the arrays.
+    with PatientFile(path, "w+") as stream, h5py.File(stream, "w", libver=("v108", "v108")) as file:
         file.attrs.update(
             format=FORMAT,
             format_version=FORMAT_VERSION,
+            blank_checks=True,
             machine=machine.model_dump_json(),
+            machine_checksum=zlib.crc32(machine.model_dump_json().encode()),  # HDF5 keeps none of text
             record=json.dumps(record),
         )
         for name, text in texts.items():
             file.create_dataset(name, data=np.array(text, object), dtype=h5py.string_dtype())
-        file["inputs"] = cases.values
+        file.create_dataset("inputs", data=cases.values, fletcher32=True)
         file["rpm"] = np.abs(cases.column("rpm"))
         file["span"] = span_centres(machine.grid.span)
         stored: dict[str, h5py.Dataset] = {}
         unchecked = {"checks": np.full(len(CHECKS), np.nan)}
         numbered = zip(range(len(cases)), (unchecked | flow for flow in flows), strict=True)
-        while batch := list(islice(numbered, BYTES_AT_ONCE // field_bytes(machine) + 1)):
+        while batch := list(islice(numbered, batch_size)):
             (first, like), rows = batch[0], [flow for _, flow in batch]
             arrays = {name: np.stack([flow[name] for flow in rows]) for name in like}
             annulus = Annulus(arrays["edges"])
@@ -240,8 +321,11 @@ def write_dataset(
             for name, array in (arrays | derived).items():
                 if name not in stored:
                     shape = (len(cases), *array.shape[1:])
-                    chunks = (1, *shape[1:]) if name == "fields" else shape
-                    packing = {"chunks": chunks, "shuffle": True, "compression": 9} if compress else {}
-                    stored[name] = file.create_dataset(name, shape, array.dtype, **packing)
+                    cases_a_chunk = len(cases) if compress else min(batch_size, len(cases))
+                    chunks = (1 if name == "fields" else cases_a_chunk, *shape[1:])
+                    packing = {"shuffle": True, "compression": 9} if compress else {}
+                    stored[name] = file.create_dataset(
+                        name, shape, array.dtype, chunks=chunks, fletcher32=True, **packing
+                    )
                 stored[name][first : first + len(rows)] = array
             stream.raise_if_failed()
