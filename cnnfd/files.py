@@ -1,5 +1,6 @@
 """Reading users' text, and writing outputs that are whole or absent and say where they came from."""
 
+import codecs
 import errno
 import hashlib
 import io
@@ -34,7 +35,10 @@ def read_text(path: Path, limit: int) -> str:
         raise InputError(f"{path}: there is no such file. Check the path")
     if path.stat().st_size > limit * 2**20:
         raise InputError(f"{path}: it is larger than the limit of {limit} MB. Check the path, or split it")
-    decoded = UnicodeDammit(path.read_bytes(), user_encodings=ENCODINGS)
+    content = path.read_bytes()
+    if content in (b"", codecs.BOM_UTF8):
+        return ""  # which the library would report as a failure
+    decoded = UnicodeDammit(content, user_encodings=ENCODINGS)
     if decoded.unicode_markup is None or decoded.contains_replacement_characters:
         raise InputError(f"{path}: it is not text in UTF-8, UTF-16 or Windows-1252. In Excel, save it as 'CSV UTF-8'")
     return decoded.unicode_markup.replace("\r\n", "\n").replace("\r", "\n")

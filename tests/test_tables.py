@@ -65,6 +65,13 @@ def test_the_encodings_that_excel_saves_are_read(tmp_path, encoding, note):
     assert builds(tmp_path, f"build\tnote.x\r\na\t{note}\r\n", encoding).text("note.x") == [note]
 
 
+@pytest.mark.parametrize(("content", "cause"), [(b"", "no column 'build'"), (b"build\n\x81\x8d", "it is not text")])
+def test_an_empty_file_is_told_from_one_that_is_not_text(tmp_path, content, cause):
+    (tmp_path / "t.csv").write_bytes(content)
+    with pytest.raises(InputError, match=cause):
+        read_table(tmp_path / "t.csv", "build")
+
+
 @pytest.mark.parametrize("order", [(0, 1, 2), (0, 2, 1), (2, 0, 1)])
 @pytest.mark.parametrize(
     "notes",

@@ -179,6 +179,8 @@ class State:
         """The relative error in cp or R that the zone implies; NaN unless it fixes both. A wrong gas is refused."""
         zone = self.recipe.zone
         errors = _gas_errors(zone, given, kinetic, gas)
+        if len(errors) == 2:
+            return np.nan  # two variables only fix the state, and agree with any gas
         for name, error in errors.items():
             if abs(error) > GAS_TOLERANCE:
                 raise InputError(
