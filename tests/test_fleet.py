@@ -18,9 +18,9 @@ from cnnfd.aero.performance import OVERALL
 from cnnfd.data.sheets import Sheet
 from cnnfd.data.table import read_table
 from cnnfd.studies import fleet as fleet_study
-from cnnfd.studies.limit_line import LimitLine
 from cnnfd.studies.roster import Roster
-from cnnfd.studies.solving import Status, solve
+from cnnfd.studies.solving import solve
+from cnnfd.surrogate.limit_line import Status
 
 BUILDS = "build,clearance.R1\nbaseline,0.001\n007,0.0008\n=A1,0.0012\n<b>,0.0014\n"
 POINTS = "point,rpm,throttle\ndesign,7800,0\nslow,7400,-0.05\n"
@@ -197,7 +197,7 @@ def test_points_are_solved_for_a_pressure_ratio_or_a_mass_flow():
         assert table[f"{name}_high"][row] == pytest.approx(target, rel=1e-7)
     assert table["status"][:4].to_list() == ["ok", "ok", "no root", "beyond the limit line"]
     assert table["mass_flow"][2] is None and table["extrapolating"][3]
-    limit = LimitLine.of(cnnfd.Model.load("model"), None).at(np.array(7800))[1]
+    limit = cnnfd.Model.load("model").limit_line.at(np.array(7800))[1]
     here, there = (build(7800, x, 0.001).exact() for x in (table["throttle"][0], limit))
     margin = there["pressure_ratio"] / there["mass_flow"] * here["mass_flow"] / here["pressure_ratio"] - 1
     assert 0.1 < limit < 0.2 and table["limit_margin"][0] == pytest.approx(margin, abs=2e-4)
@@ -222,7 +222,7 @@ def test_a_peaked_or_vertical_speed_line_is_reported(monkeypatch):
 
     monkeypatch.setattr(cnnfd.Model, "overall", overall)
     monkeypatch.setattr(cnnfd.Model, "bare", lambda self, values: overall(self, values)[0])
-    solved = solve(model, roster)
+    solved = solve(model, roster, roster.builds[:, None] + roster.points)
     assert list(solved.status[0]) == [Status.TWO_ROOTS, Status.OK, Status.VERTICAL_SPEED_LINE, Status.OK]
     assert solved.position[0, [1, 3]] == pytest.approx([0.05 - 0.025**0.5, 0.005**0.5])
 
@@ -232,7 +232,13 @@ def test_each_speed_line_has_its_own_last_point():
     lines = [(rpm, x) for rpm, end in ((7200, 0.2), (8200, 0.05)) for x in np.linspace(-0.2, end, 15)]
     model.seen[:, :2] = lines
     model.seen[:, -2:] = 101325, 288.15
-    assert LimitLine.of(model, "Throttle").at(np.array([7200, 7700, 8200]))[1] == pytest.approx([0.2, 0.125, 0.05])
+    assert model.limit_line.at(np.array([7200, 7700, 8200]))[1] == pytest.approx([0.2, 0.125, 0.05])
+
+
+def test_scattered_cases_leave_a_whole_speed_line_at_their_highest_and_lowest_speed():
+    line = cnnfd.Model.load("model").limit_line
+    choke, stall = line.at(line.speeds[[0, -1]])
+    assert (stall - choke > line.extent / 3).all()
 
 
 def test_the_fast_path_for_builds_times_points_changes_nothing(demo):

@@ -7,9 +7,11 @@ from synthetic import Synthetic
 from cnnfd.aero.machine import Machine
 from cnnfd.data.cases import InputName
 from cnnfd.surrogate.envelope import Envelope
+from cnnfd.surrogate.frame import Frame
 from cnnfd.surrogate.gaussian_process import GaussianProcess
+from cnnfd.surrogate.inputs import Inputs
 from cnnfd.surrogate.method import Problem
-from cnnfd.surrogate.modal.leakage import ROTOR, Leakage
+from cnnfd.surrogate.modal.leakage import ROTOR, Leakage, find_clearances
 from cnnfd.surrogate.modal.prior import Blend
 
 IS_OPERATING = np.array([True, False, False])
@@ -78,8 +80,18 @@ def test_only_a_rows_own_clearance_costs_more_as_its_turning_rises():
     features = np.random.default_rng(0).normal(size=(30, 3))
     features -= np.median(features, axis=0)
     turning, loss = (values[:, None] * np.ones(2) for values in (20 + features[:, 0], features @ [1, 0.5, 0.3]))
-    added = Leakage.fit(problem, features, turning, loss)(np.array([[0, 1, 1], [1, 1, 0], [1, 0, 1]]))
+    added = Leakage.fit(problem, features, turning, loss, np.outer([0, 1, 0], [1, 0]))(
+        np.array([[0, 1, 1], [1, 1, 0], [1, 0, 1]])
+    )
     assert added == pytest.approx(np.array([[0, 0], [0.5 * (1.05**ROTOR - 1), 0], [0, 0]]), abs=1e-5)
+
+
+def test_clearances_are_known_by_their_loss_at_one_end_of_the_span(rans):
+    frame = Frame.of(rans, Inputs.of(rans, (), False))
+    found = [
+        frame.problem.features[index] for index in np.nonzero(find_clearances(frame.problem, frame.examples(rans)))[0]
+    ]
+    assert found == [InputName("clearance", row) for row in rans.machine.row_names[1:]]
 
 
 def test_an_earlier_models_map_and_builds_are_weighed_apart():

@@ -32,6 +32,7 @@ class Finetune(train.Fitting):
     """Overrides of which earlier row or input a new one starts from, as NEW=EARLIER, or NEW=none for an input."""
 
     def __post_init__(self) -> None:
+        train.Fitting.__post_init__(self)
         for pair in self.map:
             if pair.count("=") != 1:
                 raise ValueError(f"--map takes NEW=EARLIER, such as R2=R3, not '{pair}'")

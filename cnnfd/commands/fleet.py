@@ -10,7 +10,7 @@ from pydantic.dataclasses import dataclass
 
 from cnnfd.batch.work import Work
 from cnnfd.commands.job import SETTINGS, Job
-from cnnfd.commands.points import AtPoints, check_files, check_limits, read_bounds
+from cnnfd.commands.points import AtPoints, check_files, read_bounds
 from cnnfd.errors import InputError, did_you_mean, listing
 
 if TYPE_CHECKING:
@@ -68,7 +68,9 @@ def check(settings: Fleet) -> tuple[Model, Sheet, Roster, OutputFolder]:
             f"'{settings.explain}'.{did_you_mean(settings.explain or '', builds.labels[:10_000])}"
         )
     roster = settings.roster(model, builds, settings.fill_baseline)
-    has_changes = bool(settings.limits and check_limits(settings.limits, model, builds, roster)) or settings.changes
+    has_changes = (
+        bool(settings.limits and settings.check_limits(settings.limits, model, builds, roster)) or settings.changes
+    )
     folder = settings.folder([CSV, PARQUET, REPORT, *[VERDICTS] * bool(settings.limits)])
     require_room(folder, BYTES_A_CASE * (1 + has_changes) * len(roster.builds) * len(roster.points))
     return model, builds, roster, folder
@@ -95,7 +97,7 @@ def plan(settings: Fleet) -> Work[Results]:
             _part,
             settings.model,
             model.identity,
-            roster.with_builds(roster.builds[rows], roster.build_labels[rows]),
+            roster.take_builds(rows),
             bounds,
             changes,
             parts,

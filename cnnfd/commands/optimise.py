@@ -43,6 +43,7 @@ class Optimum(NamedTuple):
     quantity: str
     varied: list[str]
     at_edge: list[str]  # those that the training range stopped
+    basis: str  # in words, which build the changes are from
 
 
 def check(settings: Optimise) -> tuple[Model, Goal, Roster, np.ndarray, np.ndarray, OutputFolder]:
@@ -79,7 +80,7 @@ def check(settings: Optimise) -> tuple[Model, Goal, Roster, np.ndarray, np.ndarr
     names = {inputs.names[index].lower(): index for index in bounds}
     columns = {name: inputs.baseline[[index]] for name, index in names.items()}
     roster = settings.roster(
-        model, Sheet(str(settings.goal), ["baseline"], columns, {n: inputs.names[i] for n, i in names.items()})
+        model, Sheet(str(settings.goal), ["optimum"], columns, {n: inputs.names[i] for n, i in names.items()})
     )
     require_points(goal.limits, roster, str(settings.goal), goal.at)
     counted = [roster.point_labels.index(label) for label in goal.at or roster.point_labels]
@@ -124,12 +125,13 @@ def run(settings: Optimise) -> Optimum:
         performance.append(fleet.table(model, optimum, result))
         cases.append(result.inputs[0])
     table = model.case_table([f"optimum-{label}" for label in whole.point_labels], np.vstack(cases))
+    table = table.with_columns(**{name: pl.Series(note) for name, note in whole.point_notes.items()})
     inputs, values = model.frame.inputs, model.frame.inputs.corrected(np.vstack(cases))
     is_at_edge = (np.minimum(values - inputs.low, inputs.high - values) < 1e-3 * (inputs.high - inputs.low)).any(axis=0)
     varied, at_edge = (
         [inputs.names[index] for index in some] for some in (variables, variables[is_at_edge[variables]])
     )
-    found = Optimum(table, pl.concat(performance), goal.quantity, varied, at_edge)
+    found = Optimum(table, pl.concat(performance), goal.quantity, varied, at_edge, whole.basis)
     folder.claim(settings.record(model))
     write_csv(settings.output / CASES, found.cases)
     write_csv(settings.output / PERFORMANCE, found.performance)
@@ -153,7 +155,7 @@ def show(settings: Optimise, optimum: Optimum) -> None:
     terminal.table(
         ["Point", f"{title(optimum.quantity)} over the baseline's, {measure}".rstrip(", "), "From", "To"], lines
     )
-    terminal.say(f"Wrote {settings.output / CASES} and {PERFORMANCE}.")
+    terminal.say(f"Wrote {settings.output / CASES} and {PERFORMANCE}. {optimum.basis}")
     if optimum.at_edge:
         terminal.say(f"At the edge of the training range: {listing(optimum.at_edge, 6)}.")
     terminal.say("Confirm the optimum with CFD. A search finds where a model is too hopeful, so expect a smaller gain.")

@@ -56,7 +56,7 @@ class AtPoints(OfModel):
     schedule: Path | None = None
     """A vane schedule: a table of inputs against corrected speed."""
     along: str | None = None
-    """The input that moves a point along its speed line. Default: the one that evidently does."""
+    """The input that moves a point along its speed line. Default: the throttle that 'train' found."""
 
     def roster(self, model: Model, builds: Sheet, fill_baseline: bool = True) -> Roster:
         from cnnfd.data.sheets import read_points, read_schedule
@@ -65,6 +65,20 @@ class AtPoints(OfModel):
         points = read_points(self.points, model.machine) if self.points else None
         schedule = read_schedule(self.schedule, model.machine) if self.schedule else None
         return Roster.of(model, builds, points, schedule, self.along, fill_baseline)
+
+    def check_limits(self, path: Path, model: Model, builds: Sheet, roster: Roster) -> bool:
+        """Refuses limits that cannot be applied. Gives whether any is on a change from the baseline build."""
+        from cnnfd.data.sheets import read_points
+        from cnnfd.data.yaml_file import read_yaml
+        from cnnfd.studies.fleet import CHANGE
+        from cnnfd.studies.limits import LimitFile, require_points
+        from cnnfd.studies.roster import require_clear_baseline
+
+        limits = read_yaml(path, LimitFile).limits
+        require_points(limits, roster, str(path))
+        if has_changes := any(key.endswith(CHANGE) for limit in limits for key in limit.amounts):
+            require_clear_baseline(model, builds, read_points(self.points, model.machine) if self.points else None)
+        return has_changes
 
 
 def check_files(settings: OfModel, awaited: list[Path]) -> None:
@@ -78,20 +92,6 @@ def check_files(settings: OfModel, awaited: list[Path]) -> None:
     for name, path in vars(settings).items():
         if path in settings.files and path not in awaited and path.suffix.lower() in (".yaml", ".yml"):
             read_yaml(path, schemas.get(name, Space))
-
-
-def check_limits(path: Path, model: Model, builds: Sheet, roster: Roster) -> bool:
-    """Whether any is on a change from the baseline build."""
-    from cnnfd.data.yaml_file import read_yaml
-    from cnnfd.studies.fleet import CHANGE
-    from cnnfd.studies.limits import LimitFile, require_points
-    from cnnfd.studies.roster import require_clear_baseline
-
-    limits = read_yaml(path, LimitFile).limits
-    require_points(limits, roster, str(path))
-    if has_changes := any(key.endswith(CHANGE) for limit in limits for key in limit.amounts):
-        require_clear_baseline(model, builds)
-    return has_changes
 
 
 def read_bounds(path: Path, model: Model, roster: Roster) -> Bounds:

@@ -86,7 +86,7 @@ def run(settings: Sensitivity) -> Tables:
         f"The data cannot tell these apart, so they are not ranked singly: {names}."
         for names in inputs.filter("confounded")["input"].unique(maintain_order=True)
     ]
-    outside = model.envelope.responsible(model.frame.inputs, first)
+    outside = model.flags(first, roster.line)[0]
     outside, names = outside.any(axis=1).mean(), np.compress(outside.mean(axis=0) > 0.02, model.frame.inputs.names)
     remarks += ["The point itself lies outside the training data."] * bool(nominal.extrapolating.any())
     remarks += [

@@ -54,17 +54,18 @@ def run(settings: Suggest) -> pl.DataFrame:
 
     from cnnfd.data.sampling import uniform
     from cnnfd.data.table import write_csv
-    from cnnfd.studies.limit_line import LimitLine
     from cnnfd.studies.suggestion import suggest
     from cnnfd.studies.variation import drawn, evident_groups
+    from cnnfd.surrogate.limit_line import Status
 
     model, candidates, folder = check(settings)
     inputs = model.frame.inputs
     if candidates is None:
         groups = evident_groups(model)
         candidates = drawn(model, groups, uniform(CANDIDATES, len(groups), settings.seed), inputs.baseline)
-        if line := LimitLine.of(model, None):  # beyond it the solver would not converge
-            candidates = candidates[~line.beyond(inputs.corrected_speed(candidates), candidates[:, line.along])[1]]
+        for line in model.possible_limit_lines:  # beyond it the solver would not converge
+            status = line.status(inputs.corrected_speed(candidates), candidates[:, line.along])
+            candidates = candidates[status != Status.BEYOND_THE_LIMIT_LINE]
     candidates = np.random.default_rng(settings.seed).permutation(np.unique(candidates, axis=0))[:CANDIDATES]
     candidates = candidates[~inputs.among(candidates, model.seen)]
     if len(candidates) < settings.count:

@@ -8,7 +8,7 @@ from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from cnnfd.commands.job import SETTINGS, Job
-from cnnfd.commands.points import AtPoints, check_files, check_limits, read_bounds
+from cnnfd.commands.points import AtPoints, check_files, read_bounds
 from cnnfd.errors import InputError, listing
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def check(settings: Tolerance) -> tuple[Model, Space, Roster, OutputFolder]:
     model = Model.load(settings.model)
     space = read_space(settings.tolerances, "builds", BUILDS)
     roster = settings.roster(model, builds := Sheet.drawn(space, settings.tolerances, model.machine))
-    check_limits(settings.limits, model, builds, roster)
+    settings.check_limits(settings.limits, model, builds, roster)
     return model, space, roster, settings.folder([YIELD, *[FACTORS, WIDEST] * bool(settings.target_yield)])
 
 

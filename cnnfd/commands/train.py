@@ -42,10 +42,17 @@ class Fitting:
     """Take each solution's exit corrected flow as an input: its position on the speed line."""
     ignore: tuple[str, ...] = ()
     """Columns not to learn from, such as a back pressure that exit flow replaces."""
+    role: tuple[str, ...] = ()
+    """What inputs are, as NAME=ROLE, such as Ps=back_pressure or igv=vane.IGV. Default: what the solutions show."""
     workers: PositiveInt | None = None
     """Processes to fit modal with. Default: one a core."""
     overwrite: bool = False
     """Replace files that this job did not write."""
+
+    def __post_init__(self) -> None:
+        for pair in self.role:
+            if pair.count("=") != 1:
+                raise ValueError(f"--role takes NAME=ROLE, such as Ps=back_pressure, not '{pair}'")
 
     @property
     def is_for_network(self) -> bool:
@@ -65,6 +72,7 @@ class Train(Fitting):
     """For unet: our own choices, or exactly the published ones."""
 
     def __post_init__(self) -> None:
+        Fitting.__post_init__(self)
         if self.method != "unet" and (self.recipe != "default" or self.is_for_network):
             raise ValueError("--recipe, --epochs, --batch-size and --device are for the network. Add --method unet")
         if self.method != "unet" and len(self.data) > 1:
@@ -87,6 +95,7 @@ def planned(settings: Fitting, paths: tuple[Path, ...], earlier: Model | None = 
     from cnnfd.surrogate.unet.recipe import CHECKPOINT, HISTORY
 
     (dataset, *others), given = map(Dataset.open, paths), vars(settings) | options
+    given["roles"] = tuple(tuple(side.strip() for side in pair.split("=")) for pair in settings.role)
     plan = Plan.make(dataset, Options(**{f.name: given[f.name] for f in fields(Options) if f.name in given}), earlier)
     names = [MODEL_FILE, METRICS, HISTORY, CHECKPOINT]
     return Checked(dataset, plan.beside(others), OutputFolder(settings.output, "train", names, settings.overwrite))
@@ -145,21 +154,47 @@ def show(settings: Fitting, model: Model) -> None:
 
     from cnnfd.aero.performance import HEADLINE
     from cnnfd.commands import terminal
-    from cnnfd.report.summary import headline
+    from cnnfd.report.summary import headline, held_out_cases, input_roles
 
     sides, method = Counter(model.record["split"].values()), model.record["method"]
     counts = ", ".join(f"{sides[side]} {side}" for side in ("train", "validation", "test") if sides[side])
     basis = "Cross-validated errors" if method == "modal" else "Errors on the validation cases"
     terminal.say(f"{settings.output}: {method}, with cases {counts}. Its baseline is '{model.record['baseline']}'.")
     quantities = dict.fromkeys(name.quantity for name in model.frame.problem.features)
-    terminal.say(f"It learnt from {listing(quantities, 30)}.\n{basis}:")
+    terminal.say(f"It learnt from {listing(quantities, 30)}. If a role is wrong, correct it with --role NAME=ROLE.")
+    terminal.table(*input_roles(model.frame.inputs))
+    scope = model.record["scope"]
+    terminal.say(f"{basis}, over {sum(kind['count'] for kind in scope['errors'])} held-out cases:")
     metrics = pl.read_csv(settings.output / METRICS, infer_schema_length=None)
     terminal.table(*headline(metrics))
+    terminal.say("What those cases were:")
+    terminal.table(*held_out_cases(scope["errors"]))
+    if scope["untested"]:
+        terminal.warn(scope["untested"])
+    _warn_of_unclear_roles(model)
     poor = metrics.filter(pl.col("quantity").is_in(HEADLINE), pl.col("r2") < POOR, level="overall", place="all")
     if len(poor):
         terminal.warn(
             f"The model explains less than half of the variation in {listing(poor['quantity'])}. "
             "Look for a missing input, or for a wrong or unconverged case: 'cnnfd evaluate' lists the worst."
+        )
+
+
+def _warn_of_unclear_roles(model: Model) -> None:
+    from cnnfd.commands import terminal
+
+    inputs = model.frame.inputs
+    unclear = [inputs.names[index] for index in inputs.learnt_of_kind("unclear")]
+    if unclear and inputs.throttle is None:
+        terminal.warn(
+            f"The cases do not show which input is the throttle. It may be {listing(unclear)}. Points cannot be given "
+            "by a target until you say, with --role NAME=valve, back_pressure, mass_flow or operating."
+        )
+    doubtful = [name for name, role in model.roles.items() if role in ("throttle", "bleed_flow", "unclear")]
+    if doubtful and not inputs.learnt[-2:].all():
+        terminal.say(
+            f"Other inlet conditions will be flagged, since {listing(doubtful)} may be a pressure or a mass flow. "
+            "If not, say so with --role NAME=valve, bleed_fraction or operating."
         )
 
 

@@ -5,6 +5,10 @@ from typing import Any
 
 import polars as pl
 
+from cnnfd.data.roles import KINDS
+from cnnfd.errors import listing
+from cnnfd.surrogate.inputs import Inputs
+
 TextTable = tuple[list[str], list[list[str]]]
 
 TITLES = {
@@ -40,6 +44,37 @@ def headline(metrics: pl.DataFrame) -> TextTable:
     """The paper's table, with absolute errors and the intervals."""
     found = {(line["level"], line["quantity"]): line for line in metrics.filter(place="all").to_dicts()}
     return scores([found[key] for key in HEADLINE if key in found])
+
+
+def input_roles(inputs: Inputs) -> TextTable:
+    """A line for each role, with the learnt inputs that have it. A quantity that several rows have is named once."""
+    lines = []
+    for kind, words in KINDS.items():
+        by_quantity: dict[str, list[str]] = {}
+        for index in inputs.learnt_of_kind(kind):
+            name, row = inputs.names[index], inputs.roles[index].row
+            shown = f"{name} (of {row})" if row and "." not in name else name
+            by_quantity.setdefault(name.partition(".")[0], []).append(shown)
+        names = [
+            f"{quantity} ({len(own)} inputs)" if len(own) > 4 or (kind == "build" and len(own) > 1) else ", ".join(own)
+            for quantity, own in by_quantity.items()
+        ]
+        if names:
+            lines.append([words.capitalize(), listing(names, 30)])
+    return ["Role", "Inputs"], lines
+
+
+def held_out_cases(errors: list[dict[str, Any]]) -> TextTable:
+    """A line for each kind of held-out case, as `Scope.errors` lists them."""
+    lines = [
+        [
+            kind["cases"],
+            str(kind["count"]),
+            *(figures(100 * kind[name], 2) for name in ("mass_flow", "polytropic_efficiency")),
+        ]
+        for kind in errors
+    ]
+    return ["Held-out cases", "Count", "Flow MAE, %", "Eff. MAE, pt"], lines
 
 
 def scores(lines: list[dict[str, Any]], place: str | None = None) -> TextTable:

@@ -10,7 +10,8 @@ from cnnfd.data.cases import EXIT_FLOW
 from cnnfd.data.sheets import TARGETS
 from cnnfd.errors import InputError
 from cnnfd.studies.roster import NO_TARGET, Roster
-from cnnfd.studies.solving import SCAN, Status, solve
+from cnnfd.studies.solving import SCAN, solve
+from cnnfd.surrogate.limit_line import Status
 from cnnfd.surrogate.model import Model
 
 CHANGE = "_change"
@@ -64,7 +65,7 @@ def answer(model: Model, roster: Roster, changes: bool = False) -> Answer:
 
 
 def baseline_answer(model: Model, roster: Roster, source: object) -> Answer:
-    """Refuses a point that the baseline build does not have."""
+    """For the baseline build with whatever the points change in it. Refuses a point that it does not have."""
     result = answer(model, roster.with_builds(roster.reference[None]))
     for point in np.flatnonzero(result.status[0] >= Status.NO_ROOT):
         status = Status(result.status[0, point]).text
@@ -76,15 +77,16 @@ def baseline_answer(model: Model, roster: Roster, source: object) -> Answer:
 
 def _answer(model: Model, roster: Roster, changes: bool) -> Answer:
     """The baseline build goes first, and is dropped at the end."""
-    inputs, line = model.frame.inputs, roster.line
+    line = roster.line
     shares = np.vstack([roster.reference, roster.builds])
     is_incomplete = np.isnan(shares).any(axis=1)
     roster = roster.with_builds(np.where(np.isnan(shares), roster.reference, shares))
     cases = roster.builds[:, None] + roster.points
+    cases[0] -= roster.departures
     status = np.full(cases.shape[:2], Status.OK)
     sought = np.flatnonzero(roster.targets != NO_TARGET)
     if line and len(sought):
-        solved = solve(model, roster.with_points(sought))
+        solved = solve(model, roster.with_points(sought), cases[:, sought])
         cases[:, sought, line.along], status[:, sought] = solved.position, solved.status
     values, margins = model.overall(cases)
     if line and len(sought):
@@ -92,13 +94,8 @@ def _answer(model: Model, roster: Roster, changes: bool) -> Answer:
         for point in sought:  # exactly, so that a limit at the target's own value is met
             name = TARGETS[roster.targets[point]]
             values[name][:, point], margins[name][:, point] = roster.target_values[point], 0
-    flat = cases.reshape(-1, cases.shape[-1])
-    responsible = model.envelope.responsible(inputs, flat).reshape(cases.shape)
-    if line:
-        beyond = line.beyond(inputs.corrected_speed(cases), cases[..., line.along])
-        ends = np.select(beyond, [Status.BEYOND_THE_CHOKE_END, Status.BEYOND_THE_LIMIT_LINE], Status.OK)
-        status = np.where(status == Status.OK, ends, status)
-        responsible[..., line.along] |= ends != Status.OK
+    responsible, on_line = model.flags(cases, line)
+    status = np.where(status == Status.OK, on_line, status)
     status[is_incomplete] = Status.INCOMPLETE_BUILD
     is_void = status >= Status.NO_ROOT
     responsible[is_incomplete] = False
@@ -153,9 +150,10 @@ def table(model: Model, roster: Roster, result: Answer) -> pl.DataFrame:
     if roster.line:
         position = np.where(result.status >= Status.NO_ROOT, np.nan, result.inputs[..., roster.line.along])
         numbers |= {names[roster.line.along]: position, "limit_margin": limit_margin(model, roster, result)}
+    of_build, of_point = np.arange(builds).repeat(points), np.tile(np.arange(points), builds)
     labels = {
-        "build": pl.Series(roster.build_labels).gather(np.arange(builds).repeat(points)),
-        "point": pl.Series(roster.point_labels).gather(np.tile(np.arange(points), builds)),
+        "build": pl.Series(roster.build_labels).gather(of_build),
+        "point": pl.Series(roster.point_labels).gather(of_point),
     }
     remarks = {
         "extrapolating": result.extrapolating.ravel(),
@@ -163,7 +161,9 @@ def table(model: Model, roster: Roster, result: Answer) -> pl.DataFrame:
         "status": pl.Series([status.text for status in Status]).gather(result.status.ravel()),
     }
     rounded = pl.DataFrame({name: _rounded(array.ravel()) for name, array in numbers.items()}, nan_to_null=True)
-    return pl.DataFrame(labels).hstack(rounded).hstack(pl.DataFrame(remarks))
+    notes = {name: pl.Series(note).gather(of_build) for name, note in roster.build_notes.items()}
+    notes |= {name: pl.Series(note).gather(of_point) for name, note in roster.point_notes.items()}
+    return pl.DataFrame(labels).hstack(rounded).hstack(pl.DataFrame(remarks | notes))
 
 
 def named(marked: np.ndarray, names: list[str]) -> pl.Series:

@@ -14,8 +14,8 @@ from cnnfd.studies.fleet import answer
 from cnnfd.studies.limits import Bounds
 from cnnfd.studies.pass_off import NO_VERDICT
 from cnnfd.studies.roster import Roster
-from cnnfd.studies.solving import Status
 from cnnfd.studies.variation import named_groups
+from cnnfd.surrogate.limit_line import Status
 from cnnfd.surrogate.model import Model
 from cnnfd.surrogate.prediction import Prediction
 
@@ -49,7 +49,7 @@ class FleetSummary:
     def points(self) -> pl.DataFrame:
         """For each point: its corrected speed, the baseline build's results, and the band of the trusted builds'."""
         inputs, roster = self.model.frame.inputs, self.roster
-        baseline = answer(self.model, roster.with_builds(roster.reference[None]))
+        baseline = answer(self.model, roster.baseline)
         speed = inputs.corrected_speed(baseline.inputs[0])
         table = pl.DataFrame(
             {"point": roster.point_labels, "speed": speed, "outside": baseline.extrapolating[0]}
@@ -67,7 +67,7 @@ class FleetSummary:
     @cached_property
     def speed_lines(self) -> dict[str, np.ndarray] | None:
         """(speed, position): the baseline build's, from choke to the limit line, at some of the points' speeds."""
-        line, roster = self.roster.line, self.roster
+        line, roster = self.roster.line, self.roster.baseline
         if line is None:
             return None
         speeds, first = np.unique(self.points["speed"].to_numpy().round(), return_index=True)
@@ -111,10 +111,8 @@ class FleetSummary:
             ranked = judged.sort("probability", "room_over_margin")["build"]
         if (build := self.explain or next(iter(ranked), None)) is None:
             return None
-        result = answer(
-            self.model,
-            roster.with_builds(np.stack([roster.reference, roster.builds[roster.build_labels.index(build)]])),
-        )
+        own = roster.builds[roster.build_labels.index(build)] + roster.departures[0]
+        result = answer(self.model, roster.baseline.with_builds(np.stack([roster.reference, own])))
         if (result.status >= Status.NO_ROOT).any():
             return None
         cases = Cases(["baseline", build], self.model.frame.inputs.names, result.inputs[:, 0], [""] * 2, [""] * 2)

@@ -98,7 +98,7 @@ class Bounds:
     ) -> "Bounds":
         require_points(limits, roster, source)
         labels, each = roster.point_labels, []
-        baseline = answer(model, roster.with_builds(roster.reference[None])).values
+        baseline = answer(model, roster.baseline).values
         for limit in limits:
             for label in limit.point or labels:
                 point = labels.index(label)

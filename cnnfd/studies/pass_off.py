@@ -9,9 +9,9 @@ from cnnfd.studies.effects import Effects
 from cnnfd.studies.fleet import CHANGE, Answer, answer, named
 from cnnfd.studies.limits import Bounds
 from cnnfd.studies.roster import Roster
-from cnnfd.studies.solving import Status
 from cnnfd.studies.variation import named_groups
 from cnnfd.surrogate.calibration import COVERAGE
+from cnnfd.surrogate.limit_line import Status
 from cnnfd.surrogate.model import Model
 
 PASS, FAIL, CLOSE, NO_VERDICT = "pass", "fail", "too close to call", "no verdict"
@@ -25,7 +25,7 @@ def error_draws(model: Model, roster: Roster, bounds: Bounds) -> np.ndarray:
 
     Quantities are correlated as their held-out errors were, and points as the model's kernel says.
     """
-    baseline = answer(model, roster.with_builds(roster.reference[None])).inputs[0]
+    baseline = answer(model, roster.baseline).inputs[0]
     quantity, point = [OVERALL.index(b.quantity) for b in bounds.each], [b.point for b in bounds.each]
     is_change = [b.name.endswith(CHANGE) for b in bounds.each]
     correlation = model.calibration.correlation[np.ix_(quantity, quantity)] * np.equal.outer(is_change, is_change)

@@ -5,12 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from cnnfd.data.cases import INLET, RESULTS
+from cnnfd.data.cases import RESULTS
+from cnnfd.data.roles import THROTTLES
 from cnnfd.data.sampling import OFFSET
 from cnnfd.data.sheets import TARGETS, Sheet
 from cnnfd.errors import InputError, did_you_mean, listing
-from cnnfd.studies.limit_line import LimitLine
 from cnnfd.surrogate.inputs import Inputs
+from cnnfd.surrogate.limit_line import LimitLine
 from cnnfd.surrogate.model import Model
 
 NO_TARGET = -1
@@ -32,6 +33,10 @@ class Roster:
     line: LimitLine | None
     scheduled: list[int]  # the inputs that follow a schedule
     basis: str  # in words: which build is the baseline, and what was taken from the model's
+    # (point, input): how far the points take the build from the baseline build, as by giving worn clearances.
+    departures: np.ndarray
+    build_notes: dict[str, list[str]]
+    point_notes: dict[str, list[str]]
 
     @classmethod
     def of(
@@ -44,7 +49,7 @@ class Roster:
         fill_baseline: bool = False,
     ) -> "Roster":
         """Without `points`, the one point is the baseline's."""
-        inputs, line = model.frame.inputs, LimitLine.of(model, along)
+        inputs, line = model.frame.inputs, _limit_line(model, along)
         points = points or Sheet("", [BASELINE], {})
         targets, target_values = _targets(points, line, inputs)
         solved = line.along if line and (targets != NO_TARGET).any() else None
@@ -81,6 +86,11 @@ class Roster:
         if np.isnan(reference).any():
             raise InputError(f"{builds.source}: the baseline build has a blank. Give all of its values")
         columns = {name.removeprefix(OFFSET) for name in schedule.spelling} if schedule else set()
+        # A point's vane settings hold for the baseline build too. The rest of the build is the baseline's own,
+        # whichever table gives it.
+        departures = np.zeros_like(point_shares)
+        for index in _build_inputs(inputs, points) if BASELINE not in labels else ():
+            departures[:, index] = points.columns[inputs.names[index].lower()] - inputs.baseline[index]
         scheduled = [index for index, name in enumerate(inputs.names) if name.lower() in columns]
         models = f"the model's baseline, case '{model.record['baseline']}'"
         basis = f"The baseline build is {f'that of {Path(builds.file).name}' if BASELINE in labels else models}."
@@ -97,17 +107,60 @@ class Roster:
             line,
             scheduled,
             basis,
+            departures,
+            builds.notes,
+            {_apart(name, builds.notes): note for name, note in points.notes.items()},
         )
 
+    @property
+    def baseline(self) -> "Roster":
+        """The baseline build alone, at the same operating points."""
+        alone = self.with_builds(self.reference[None])
+        return replace(alone, points=self.points - self.departures, departures=np.zeros_like(self.departures))
+
     def with_builds(self, shares: np.ndarray, labels: list[str] | None = None) -> "Roster":
-        return replace(self, builds=shares, build_labels=labels or [""] * len(shares))
+        return replace(self, builds=shares, build_labels=labels or [""] * len(shares), build_notes={})
+
+    def take_builds(self, rows: slice) -> "Roster":
+        notes = {name: note[rows] for name, note in self.build_notes.items()}
+        return replace(self, builds=self.builds[rows], build_labels=self.build_labels[rows], build_notes=notes)
 
     def with_points(self, rows: list[int] | np.ndarray) -> "Roster":
-        taken = {name: getattr(self, name)[rows] for name in ("points", "targets", "target_values")}
-        return replace(self, point_labels=[self.point_labels[row] for row in rows], **taken)
+        taken = {name: getattr(self, name)[rows] for name in ("points", "targets", "target_values", "departures")}
+        notes = {name: [note[row] for row in rows] for name, note in self.point_notes.items()}
+        return replace(self, point_labels=[self.point_labels[row] for row in rows], point_notes=notes, **taken)
 
 
-def require_clear_baseline(model: Model, builds: Sheet) -> None:
+def _limit_line(model: Model, along: str | None) -> LimitLine | None:
+    """The model's own, unless the user names another input for the throttle."""
+    if along is None:
+        return model.limit_line
+    inputs = model.frame.inputs
+    places = inputs.learnt_of_kind(*THROTTLES, "exit_flow", "unclear", "operating")
+    choices = {inputs.names[index]: index for index in places}
+    for name, index in choices.items():
+        if name.lower() == along.lower():
+            return model.limit_line_along(index)
+    raise InputError(
+        f"--along: '{along}' is none of the inputs that could be the throttle ({listing(choices) or 'there are none'})."
+        f"{did_you_mean(along, choices)}"
+    )
+
+
+def _build_inputs(inputs: Inputs, points: Sheet) -> list[int]:
+    """The places of the inputs that the points give, and that cannot be set on a running engine."""
+    return [
+        i for i, role in enumerate(inputs.roles) if role.kind == "build" and inputs.names[i].lower() in points.columns
+    ]
+
+
+def _apart(name: str, others: dict[str, list[str]]) -> str:
+    """A point's note, under a name that no build's note has."""
+    is_taken = name.lower() in map(str.lower, others)
+    return name.replace("note.", "note.point.", 1) if is_taken else name
+
+
+def require_clear_baseline(model: Model, builds: Sheet, points: Sheet | None) -> None:
     """Tolerances about another build than the user's baseline leave it open which of the two a change is from."""
     inputs = model.frame.inputs
     if not model.record["is_baseline_named"]:
@@ -118,6 +171,15 @@ def require_clear_baseline(model: Model, builds: Sheet) -> None:
             raise InputError(
                 f"{builds.source}: {name} centres on {middle:g}, and the model's baseline has {own:g}. If its unit is "
                 "right, add 'baseline: true' to take changes from the former, or 'baseline: false' for the latter"
+            )
+    if points is None or not builds.assumed or BASELINE not in builds.labels:
+        return
+    for place in _build_inputs(inputs, points):
+        name, own = inputs.names[place], inputs.baseline[place]
+        if np.abs(points.columns[name.lower()] - own).max() > SAME_BUILD * (inputs.high - inputs.low)[place]:
+            raise InputError(
+                f"{builds.source}: {points.file} gives another {name} than the model's baseline, which has {own:g}. "
+                "Add 'baseline: true' to take changes from the former, or 'baseline: false' for the latter"
             )
 
 
@@ -135,7 +197,7 @@ def _owners(inputs: Inputs, sheets: list[Sheet], points: Sheet) -> dict[str, She
                 prefix = column.removesuffix(name)
                 hint = did_you_mean(column, [prefix + other for other in inputs.names])
                 if sheet is points and "." not in name:
-                    operating = (other for other in inputs.names if "." not in other)
+                    operating = np.compress(inputs.is_operating, inputs.names).tolist()
                     hint = f" Points take {listing((*operating, *TARGETS), 20)}; rpm is the physical speed."
                 raise InputError(
                     f"{sheet.source}: the model has no input '{spelt}'. {cure}; to carry a column along, "
@@ -164,9 +226,14 @@ def _targets(points: Sheet, line: LimitLine | None, inputs: Inputs) -> tuple[np.
     if not is_given.any():
         return np.full(len(blank), NO_TARGET), blank
     if line is None:
+        cause = f"{points.source}: a target is met by moving the throttle, and"
+        if unclear := [inputs.names[index] for index in inputs.learnt_of_kind("unclear")]:
+            raise InputError(
+                f"{cause} the training cases do not show whether that is {listing(unclear)}. "
+                "Name it with --along, or train with --role NAME=valve or with --exit-flow"
+            )
         raise InputError(
-            f"{points.source}: a target is met by moving along the speed line, and it is not clear which input "
-            "does that. Name it with --along, or train with --exit-flow"
+            f"{cause} no input moved the training cases along a speed line. Remove the target, or train on a map"
         )
     along = inputs.names[line.along]
     counts = is_given.sum(axis=0) + np.isfinite(points.columns.get(along.lower(), blank))
@@ -184,7 +251,7 @@ def _check_points(points: Sheet, shares: np.ndarray, own: np.ndarray, inputs: In
             f"{points.source}: point '{points.labels[row]}' has a blank for {inputs.names[index]}. "
             "Give its value; a blank is never read as zero"
         )
-    for name in ("rpm", *INLET):
+    for name in ("rpm", *inputs.names[-2:]):
         index = inputs.names.index(name)
         for row in np.flatnonzero((shares[:, index] == 0 if name == "rpm" else shares[:, index] <= 0) & ~own[index]):
             raise InputError(f"{points.source}: point '{points.labels[row]}' cannot have {name} {shares[row, index]:g}")

@@ -1,6 +1,5 @@
 """Points given as a speed and a pressure ratio or mass flow: finding them on each build's speed line."""
 
-from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -8,27 +7,13 @@ import numpy as np
 from cnnfd.aero.performance import OVERALL
 from cnnfd.data.sheets import TARGETS
 from cnnfd.studies.roster import Roster
+from cnnfd.surrogate.limit_line import Status
 from cnnfd.surrogate.model import Model
 
 INSIDE = 17  # scanned positions from the choke end to the stall end
 SCAN = np.concatenate([[-0.3, -0.15], np.linspace(0, 1, INSIDE), [1.15, 1.3]])
 REFINEMENTS = 4
 UNDECIDED = 0.25  # of a speed line: a target that its intervals hold for this long does not fix a point
-
-
-class Status(IntEnum):
-    OK = 0
-    BEYOND_THE_LIMIT_LINE = 1
-    BEYOND_THE_CHOKE_END = 2
-    NO_ROOT = 3  # from here on there is no result
-    TWO_ROOTS = 4
-    VERTICAL_SPEED_LINE = 5
-    FLAT_SPEED_LINE = 6
-    INCOMPLETE_BUILD = 7
-
-    @property
-    def text(self) -> str:
-        return self.name.lower().replace("_", " ")
 
 
 class Solved(NamedTuple):
@@ -39,11 +24,11 @@ class Solved(NamedTuple):
     slopes: dict[str, np.ndarray]  # of each quantity against the target, along the speed line
 
 
-def solve(model: Model, roster: Roster) -> Solved:
-    """For a roster of complete builds, whose points all have targets."""
+def solve(model: Model, roster: Roster, cases: np.ndarray) -> Solved:
+    """For complete `cases` (build, point, input) at a roster's points, which all have targets."""
     line, inputs = roster.line, model.frame.inputs
     assert line
-    values = roster.builds[:, None] + roster.points
+    values = cases.copy()
     choke, stall = line.at(inputs.corrected_speed(values))
     length = line.towards_stall * np.maximum(np.abs(stall - choke), 0.1 * line.extent)
     grid = ((choke + stall - length) / 2)[..., None] + length[..., None] * SCAN  # (build, point, position)

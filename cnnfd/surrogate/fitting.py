@@ -10,6 +10,7 @@ import numpy as np
 
 from cnnfd.data import splits
 from cnnfd.data.dataset import Dataset
+from cnnfd.data.roles import THROTTLES, Role, read_roles
 from cnnfd.errors import InputError, did_you_mean
 from cnnfd.files import digest
 from cnnfd.pool import Pool
@@ -24,8 +25,10 @@ from cnnfd.surrogate.modal.method import Modal
 from cnnfd.surrogate.model import Model, restored
 from cnnfd.surrogate.prediction import Prediction
 from cnnfd.surrogate.quantities import Key, Quantities, joined, taken
+from cnnfd.surrogate.scope import Scope
 from cnnfd.surrogate.suitability import (
     FEWEST_CASES,
+    check_groups,
     check_size,
     check_units,
     check_validation,
@@ -53,6 +56,7 @@ class Options:
     baseline: str | None = None
     ignore: tuple[str, ...] = ()
     exit_flow: bool = False
+    roles: tuple[tuple[str, str], ...] = ()  # inputs, and what the user says that they are
     mapping: tuple[tuple[str, str], ...] = ()  # new rows and inputs to earlier ones
 
     @property
@@ -98,7 +102,8 @@ class Plan:
         usable = [row for row, side in enumerate(given) if side != "test" or row == named]
         learnable = dataset.take(usable)
         check_size(learnable, options.method, options.exit_flow)
-        inputs = Inputs.of(learnable, options.ignore, options.exit_flow)
+        inputs = _inputs(learnable, options, earlier)
+        check_groups(learnable, inputs)
         check_units(learnable, inputs.features)
         features = inputs.scaled(inputs.measure(dataset).values)
         central = usable[int(np.linalg.norm(features[usable] - features[usable].mean(axis=0), axis=1).argmin())]
@@ -111,13 +116,15 @@ class Plan:
             )
         if options.method == "unet":
             given = ["train" if old else side for old, side in zip(is_old, given, strict=True)]
-            sides = splits.split(features, groups_of(dataset), given, baseline, options.seed)
+            sides = splits.split(features, groups_of(dataset, inputs), given, baseline, options.seed)
             check_validation(dataset, sides)
         else:
             sides = np.where(np.isin(np.arange(len(cases)), usable), "train", "test")
         rows = np.flatnonzero(sides != "test")
         seen, baseline = dataset.take(rows), int(np.searchsorted(rows, baseline))
-        inputs = Inputs.of(seen, options.ignore, options.exit_flow, baseline)
+        inputs = Inputs.of(
+            seen, options.ignore, options.exit_flow, baseline, dict(zip(inputs.names, inputs.roles, strict=True))
+        )
         key = digest(
             version("cnnfd"),
             earlier and earlier.identity,
@@ -148,8 +155,10 @@ class Plan:
                     raise InputError(
                         f"{dataset.path}: it is of the same machine as {plan.seen.path}. Join them with 'cnnfd merge'"
                     )
-            own = tuple(name for name in self.options.ignore if name.lower() in map(str.lower, dataset.cases.names))
-            others.append(Plan.make(dataset, replace(self.options, baseline=None, ignore=own)))
+            names = {name.lower() for name in dataset.cases.names}
+            ignore = tuple(name for name in self.options.ignore if name.lower() in names)
+            roles = tuple(pair for pair in self.options.roles if pair[0].lower() in names)
+            others.append(Plan.make(dataset, replace(self.options, baseline=None, ignore=ignore, roles=roles)))
         return (
             replace(self, others=tuple(others), key=digest(self.key, [plan.key for plan in others])) if others else self
         )
@@ -164,7 +173,7 @@ class Plan:
 
     def fit_modal(self, progress: Progress, workers: int | None) -> "Fitted":
         folds, transfer = _folds(self.frame, self.seen, self.options.seed, self.inherited), self._restored_transfer
-        group = groups_of(self.seen)
+        group = groups_of(self.seen, self.frame.inputs)
         folds = folds[: 1 + np.searchsorted(np.cumsum([len(set(group[fold])) for fold in folds]), ENOUGH_HELD_OUT)]
         require_copies(self.seen, 2 + 3 * sum(map(len, folds)) / len(self.seen))
         pool = Pool(workers, rounds=len(folds) + 1)
@@ -208,6 +217,7 @@ class Plan:
             "baseline": self.reference.label,
             "is_baseline_named": self.reference.is_named,
             "other_machines": [mark for plan in self.others for mark in _marks(plan.seen)],
+            "scope": asdict(Scope.of(frame.inputs, cases.values, folds, held_out.values, truth)),
         }
         if self.transfer:
             scratch = _held_out(frame, self.seen, self.examples, folds, None, lambda *_: None, pool)
@@ -250,11 +260,30 @@ def cross_validate(
     return model.prediction(frame.inputs.measure(ordered), held_out, joined(margins)), truth
 
 
+def _inputs(dataset: Dataset, options: Options, earlier: Model | None) -> Inputs:
+    """With the declared roles, then those that the solutions show, then an earlier model's where they show none."""
+    declared = read_roles(dict(options.roles), dataset.cases.names, dataset.machine)
+    inputs = Inputs.of(dataset, options.ignore, options.exit_flow, roles=declared)
+    if earlier is None:
+        return inputs
+    theirs = {name.lower(): Role.parse(text) for name, text in earlier.roles.items()}
+    for name, role in zip(inputs.names, inputs.roles, strict=True):
+        before = theirs.get(name.lower(), role)
+        is_throttle = before.kind in THROTTLES and role.kind in ("throttle", "unclear")
+        is_bleed = before.kind == "bleed_fraction" and role.kind == "bleed_flow"
+        if (is_throttle or is_bleed) and earlier.machine.layout()["rows"] == dataset.machine.layout()["rows"]:
+            declared.setdefault(name, before)
+    return Inputs.of(dataset, options.ignore, options.exit_flow, roles=declared)
+
+
 def _folds(frame: Frame, dataset: Dataset, seed: int, inherited: np.ndarray) -> list[np.ndarray]:
     """What an earlier model has seen cannot be held out."""
     values = frame.inputs.measure(dataset).values
     new = np.flatnonzero(~frame.inputs.among(values, inherited))
-    return [new[fold] for fold in splits.folds(frame.inputs.scaled(values)[new], groups_of(dataset)[new], seed)]
+    return [
+        new[fold]
+        for fold in splits.folds(frame.inputs.scaled(values)[new], groups_of(dataset, frame.inputs)[new], seed)
+    ]
 
 
 def _held_out(

@@ -1,6 +1,7 @@
 """What stands between the user's terms and a method's: names, correction, scaling and the annulus."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -35,9 +36,11 @@ class Frame:
             return cls(dataset.machine, inputs, Ridge(edges[0], edges[:0]))
         return cls(dataset.machine, inputs, Ridge.fit(inputs.scaled(inputs.measure(dataset).values), edges))
 
-    @property
+    @cached_property
     def problem(self) -> Problem:
-        return Problem(self.machine, [InputName.parse(name, self.machine) for name in self.inputs.features])
+        names, roles, learnt = self.inputs.names, self.inputs.roles, np.flatnonzero(self.inputs.learnt)
+        features = [InputName.parse(names[index], self.machine)._replace(row=roles[index].row) for index in learnt]
+        return Problem(self.machine, features, [roles[index].is_operating for index in learnt])
 
     def points(self, values: np.ndarray) -> Points:
         features = self.inputs.scaled(values)

@@ -1,7 +1,6 @@
 """A model's inputs: matching them by name, correcting the speed, and scaling them into features."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,13 +10,14 @@ from cnnfd.aero.performance import corrected_flow
 from cnnfd.aero.similarity import STANDARD_INLET, factor
 from cnnfd.data.cases import EXIT_FLOW, INLET, RESULTS, Cases
 from cnnfd.data.dataset import Dataset
+from cnnfd.data.roles import DIMENSIONAL, INLET_KINDS, KINDS, THROTTLES, Role, find_roles, stated_role
 from cnnfd.errors import InputError, did_you_mean, listing
 
 # Relative differences that count as none. Corrected speed carries the noise of a measured temperature.
-TOLERANCE = {"rpm": 5e-4, INLET[0]: 1e-2, INLET[1]: 1e-2}
+SPEED_TOLERANCE, INLET_TOLERANCE = 5e-4, 1e-2
 ROUND_OFF = 1e-6
 SAME_CASE = 1e-5  # in every corrected input
-DIMENSIONAL = re.compile(r"^(?!.*(corrected|ratio|coeff)).*(press|mass|mdot|flow|^p_|_p$)", re.IGNORECASE)
+SAME_UNIT = 0.2  # how far a stated inlet condition may lie from that on the inlet plane
 LEAST_MARGIN = 0.05  # of a range, that any input may pass it by
 REACH = 8.0  # features stop here, 1.8 ranges beyond the data, so that flagged answers stay finite
 
@@ -34,9 +34,18 @@ class Inputs:
     learnt: np.ndarray  # which inputs are features; the others are fixed, or only correct the flow
     # Pt and Tt on the inlet plane, over the table's. Those may be a boundary condition's, further upstream.
     inlet_share: np.ndarray
+    roles: list[Role]
 
     @classmethod
-    def of(cls, dataset: Dataset, ignore: Sequence[str], exit_flow: bool, baseline: int = 0) -> "Inputs":
+    def of(
+        cls,
+        dataset: Dataset,
+        ignore: Sequence[str],
+        exit_flow: bool,
+        baseline: int = 0,
+        roles: Mapping[str, Role] | None = None,
+    ) -> "Inputs":
+        """`baseline` is a case's number. An input that `roles` leaves out gets the role that the solutions show."""
         columns = dataset.cases.names
         for name in ignore:
             if name.lower() not in {column.lower() for column in columns} - {"rpm"}:
@@ -45,12 +54,13 @@ class Inputs:
                     f"Choose from {listing(c for c in columns if c != 'rpm')}.{did_you_mean(name, columns)}"
                 )
         ignored = [name for name in columns if name.lower() in {other.lower() for other in ignore}]
-        names = [name for name in columns if name not in (*ignored, *INLET)] + [EXIT_FLOW] * exit_flow + [*INLET]
-        is_set = [name not in INLET or (name in columns and name not in ignored) for name in names]
-        stated = zip(INLET, dataset.inlet.T, is_set[-2:], strict=True)
-        share = np.array(
-            [np.median(on_plane / dataset.cases.column(n)) if own else 1 for n, on_plane, own in stated], float
-        )
+        used = {name: dataset.cases.column(name) for name in columns if name not in ignored}
+        found = find_roles(used, dataset.mean_line(), roles or {})
+        inlet = _inlet_names(dataset, found)
+        names = [name for name in used if name not in inlet] + [EXIT_FLOW] * exit_flow + inlet
+        is_set = [name in used or name == EXIT_FLOW for name in names]
+        stated = zip(inlet, dataset.inlet.T, strict=True)
+        share = np.array([np.median(on_plane / used[name]) if name in used else 1 for name, on_plane in stated], float)
         measured = _with_measurements(dataset, names, share)
         values = np.stack([measured.column(name) for name in names], axis=1)
         corrected = _corrected(values, names)
@@ -59,7 +69,8 @@ class Inputs:
         # An inlet pressure that the user did not set may be an outcome, which would leak the mass flow.
         if not (varies & is_set).any():
             raise InputError(f"{dataset.path}: no input varies, so there is nothing to learn. Add those that do")
-        return cls(names, ignored, values[baseline], low, high, varies & is_set, share)
+        ordered = [found.get(name) or stated_role(name, dataset.machine) for name in names]
+        return cls(names, ignored, values[baseline], low, high, varies & is_set, share, ordered)
 
     @property
     def features(self) -> list[str]:
@@ -72,10 +83,21 @@ class Inputs:
     @property
     def has_dimensional_condition(self) -> bool:
         """Such as a back pressure or a mass flow, which means another point when the inlet changes."""
-        return any(
-            "." not in name and name not in ("rpm", *INLET) and (abs(value) > 1e3 or DIMENSIONAL.search(name))
-            for name, value in zip(self.names, self.baseline, strict=True)
-        )
+        return any(role.kind in DIMENSIONAL for role in self.roles)
+
+    @property
+    def is_operating(self) -> np.ndarray:
+        """(input,): true for an operating condition, and false for part of the build."""
+        return np.array([role.is_operating for role in self.roles])
+
+    def learnt_of_kind(self, *kinds: str) -> list[int]:
+        """The places of the features that have one of these roles."""
+        return [index for index, role in enumerate(self.roles) if role.kind in kinds and self.learnt[index]]
+
+    @property
+    def throttle(self) -> int | None:
+        """The place of the input that moves a point along its speed line. None if none does, or it is unclear."""
+        return next(iter(self.learnt_of_kind("exit_flow") or self.learnt_of_kind(*THROTTLES)), None)
 
     def corrected(self, values: np.ndarray) -> np.ndarray:
         return _corrected(values, self.names)
@@ -117,7 +139,7 @@ class Inputs:
         if not len(known):
             return np.full(len(values), -1)
         scale = np.maximum(np.abs(self.low), np.abs(self.high)) + 1e-300
-        scale[np.isin(self.names, ("rpm", EXIT_FLOW))] *= TOLERANCE["rpm"] / SAME_CASE  # each rests on a measurement
+        scale[np.isin(self.names, ("rpm", EXIT_FLOW))] *= SPEED_TOLERANCE / SAME_CASE  # each rests on a measurement
         scale[-2:] = np.where(self.learnt[-2:], scale[-2:], np.inf)
         stated = np.isfinite(known).all(axis=0)
         distance = cdist(*((self.corrected(v) / scale)[:, stated] for v in (values, known)), "chebyshev")
@@ -150,7 +172,26 @@ class Inputs:
 
 
 def _tolerances(names: list[str]) -> np.ndarray:
-    return np.array([TOLERANCE.get(name, ROUND_OFF) for name in names])
+    return np.array([SPEED_TOLERANCE if name == "rpm" else ROUND_OFF for name in names[:-2]] + [INLET_TOLERANCE] * 2)
+
+
+def _inlet_names(dataset: Dataset, roles: dict[str, Role]) -> list[str]:
+    """The inputs that give the inlet's Pt and Tt: the user's columns under any name, or else the reserved names."""
+    names = []
+    for kind, reserved, on_plane, unit in zip(INLET_KINDS, INLET, dataset.inlet.T, ("Pa", "K"), strict=True):
+        own = [name for name, role in roles.items() if role.kind == kind]
+        if len(own) > 1:
+            raise InputError(
+                f"{dataset.path}: {listing(own)} each give the {KINDS[kind]}. Keep one, and --ignore the rest"
+            )
+        for name in set(own) - {reserved}:
+            if abs(np.median(dataset.cases.column(name) / on_plane) - 1) > SAME_UNIT:
+                raise InputError(
+                    f"{dataset.path}: {name} sets the {KINDS[kind]}, but is not that in {unit}. Convert it, or pass "
+                    f"--ignore {name} and give {reserved} when you predict"
+                )
+        names.append(own[0] if own else reserved)
+    return names
 
 
 def _corrected(values: np.ndarray, names: list[str]) -> np.ndarray:
@@ -162,7 +203,7 @@ def _corrected(values: np.ndarray, names: list[str]) -> np.ndarray:
 def _with_measurements(dataset: Dataset, names: list[str], inlet_share: np.ndarray) -> Cases:
     cases = dataset.cases
     columns = dict(zip(cases.names, cases.values.T, strict=True))
-    for name, on_plane, share in zip(INLET, dataset.inlet.T, inlet_share, strict=True):
+    for name, on_plane, share in zip(names[-2:], dataset.inlet.T, inlet_share, strict=True):
         if share == 1 or name not in columns:
             columns[name] = on_plane / share
     if EXIT_FLOW in names:

@@ -22,9 +22,12 @@ Progress = Callable[[int, int, str], None]  # steps done, steps in all, and a wo
 class Problem:
     machine: Machine
     features: list[InputName]
+    operating: list[bool] | None = None  # for each feature; by default, those that have no row
 
     @property
     def is_operating(self) -> np.ndarray:
+        if self.operating is not None:
+            return np.array(self.operating)
         return np.array([name.row is None for name in self.features])
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,9 @@ import polars as pl
 
 from cnnfd.aero.machine import Machine
 from cnnfd.data.arrays import read_arrays, write_arrays
-from cnnfd.data.cases import EXIT_FLOW, Cases, InputName, cases_of
+from cnnfd.data.cases import EXIT_FLOW, Cases, cases_of
 from cnnfd.data.dataset import Dataset
+from cnnfd.data.roles import Role, stated_role
 from cnnfd.data.table import read_table, table_of
 from cnnfd.errors import InputError, JobError
 from cnnfd.files import FORMAT_VERSION, digest, require_readable_version
@@ -22,7 +23,9 @@ from cnnfd.surrogate.envelope import Envelope
 from cnnfd.surrogate.frame import Frame
 from cnnfd.surrogate.gaussian_process import GaussianProcess
 from cnnfd.surrogate.inputs import Inputs
+from cnnfd.surrogate.limit_line import LimitLine, Status
 from cnnfd.surrogate.method import Arrays, Detail, Estimate, Method, Points, Problem, nested, part, stored_fields
+from cnnfd.surrogate.migration import roles_from_predictions
 from cnnfd.surrogate.prediction import Prediction
 from cnnfd.surrogate.quantities import Quantities, from_arrays, to_arrays
 from cnnfd.surrogate.regression import Ridge
@@ -115,6 +118,11 @@ class Model:
         """A starting point for `predict`."""
         return dict(zip(self.frame.inputs.names, self.frame.inputs.baseline.tolist(), strict=True))
 
+    @property
+    def roles(self) -> dict[str, str]:
+        """What each input is, as KIND or KIND.ROW."""
+        return dict(zip(self.frame.inputs.names, map(str, self.frame.inputs.roles), strict=True))
+
     def predict(self, cases: CaseTable, fields: bool = False) -> Prediction:
         """For a CSV file, a polars frame, a list of cases, or a mapping from each input to a value or a list.
 
@@ -135,11 +143,46 @@ class Model:
     def prediction(self, cases: Cases, predicted: Uncalibrated, margins: Quantities) -> Prediction:
         inputs = self.frame.inputs
         responsible: list[list[str]] = [[] for _ in range(len(cases))]
-        for row, index in np.argwhere(self.envelope.responsible(inputs, cases.values)):
+        is_responsible, status = self.flags(cases.values, self.limit_line)
+        for row, index in np.argwhere(is_responsible):
             responsible[row].append(inputs.names[index])
         given = [("overall", EXIT_FLOW)] if EXIT_FLOW in inputs.names else []  # an input is no prediction
         values = {key: value for key, value in predicted.values.items() if key not in given}
-        return Prediction(self.machine, cases, self.frame.points(cases.values).annulus, values, margins, responsible)
+        annulus = self.frame.points(cases.values).annulus
+        return Prediction(self.machine, cases, annulus, values, margins, responsible, status)
+
+    @cached_property
+    def limit_line(self) -> LimitLine | None:
+        """None if no input is known to be the throttle."""
+        throttle = self.frame.inputs.throttle
+        return None if throttle is None else self.limit_line_along(throttle)
+
+    def limit_line_along(self, index: int) -> LimitLine:
+        """With the input at that place taken for the throttle."""
+        return LimitLine.of(self.frame.inputs, self.seen, index, self.bare)
+
+    @cached_property
+    def possible_limit_lines(self) -> list[LimitLine]:
+        """The throttle's or, if that is unclear, one for each input that may be the throttle."""
+        if self.limit_line:
+            return [self.limit_line]
+        return [self.limit_line_along(index) for index in self.frame.inputs.learnt_of_kind("unclear")]
+
+    def flags(self, values: np.ndarray, line: LimitLine | None) -> tuple[np.ndarray, np.ndarray]:
+        """For inputs (..., input): which of them make the case an extrapolation, and its `Status` (...) on `line`.
+
+        Without a line, a case is flagged if it would be beyond the limit line of any input that may be the throttle.
+        """
+        inputs, status = self.frame.inputs, np.full(values.shape[:-1], Status.OK)
+        responsible = self.envelope.responsible(inputs, values.reshape(-1, values.shape[-1])).reshape(values.shape)
+        speed = inputs.corrected_speed(values)
+        if line:
+            status = line.status(speed, values[..., line.along])
+            responsible[..., line.along] |= status != Status.OK
+        else:
+            for possible in self.possible_limit_lines:
+                responsible[..., possible.along] |= possible.status(speed, values[..., possible.along]) != Status.OK
+        return responsible, status
 
     def overall(self, values: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         """Overall performance and its margins, for inputs (case, input) or, faster, (build, point, input)."""
@@ -190,12 +233,13 @@ class Model:
     @cached_property
     def rows_of_inputs(self) -> list[str]:
         """Each input's row or, if it has none, its own name."""
-        return [InputName.parse(name, self.machine).row or name for name in self.frame.inputs.names]
+        inputs = self.frame.inputs
+        return [role.row or name for name, role in zip(inputs.names, inputs.roles, strict=True)]
 
     @property
     def is_of_build(self) -> np.ndarray:
-        """(input,): true for one that belongs to a row, and false for an operating condition."""
-        return np.isin(self.rows_of_inputs, self.machine.row_names)
+        """(input,): true for part of the build, and false for an operating condition."""
+        return ~self.frame.inputs.is_operating
 
     def case_table(self, labels: list[str], values: np.ndarray) -> pl.DataFrame:
         """Cases for CFD. Inlet conditions are left out while they are the baseline's."""
@@ -231,6 +275,7 @@ class Model:
             "machine": self.machine.model_dump(mode="json"),
             "input_names": inputs.pop("names"),
             "ignored": inputs.pop("ignored"),
+            "roles": [str(role) for role in inputs.pop("roles")],
             "method_description": self.method.description(),
         }
         arrays = nested(
@@ -251,11 +296,17 @@ class Model:
             raise InputError(f"{folder}: it holds no finished model. Name a folder that 'cnnfd train' has written")
         arrays, record = read_arrays(path)
         require_readable_version(path, record["format_version"])
-        inputs = Inputs(record.pop("input_names"), record.pop("ignored"), **part(arrays, "inputs"))
-        frame = Frame(Machine.model_validate(record.pop("machine")), inputs, Ridge(**part(arrays, "edges")))
+        machine, names = Machine.model_validate(record.pop("machine")), record.pop("input_names")
+        stored_roles = [Role.parse(text) for text in record.pop("roles", [])]
+        roles = stored_roles or [stated_role(name, machine) for name in names]
+        inputs = Inputs(names, record.pop("ignored"), roles=roles, **part(arrays, "inputs"))
+        frame = Frame(machine, inputs, Ridge(**part(arrays, "edges")))
+        method = StoredMethod(record["method"], frame.problem, record.pop("method_description"), part(arrays, "method"))
+        if not stored_roles:
+            frame = replace(frame, inputs=replace(inputs, roles=roles_from_predictions(frame, method, arrays["seen"])))
         return cls(
             frame,
-            StoredMethod(record["method"], frame.problem, record.pop("method_description"), part(arrays, "method")),
+            method,
             Calibration.restore(part(arrays, "calibration")),
             Envelope(**part(arrays, "envelope")),
             GaussianProcess(**part(arrays, "doubt")),

@@ -10,6 +10,7 @@ from cnnfd.aero.averaging import VARIABLES
 from cnnfd.aero.machine import Machine
 from cnnfd.data.cases import INLET, Cases
 from cnnfd.errors import InputError
+from cnnfd.surrogate.limit_line import Status
 from cnnfd.surrogate.quantities import Level, Quantities
 
 
@@ -23,6 +24,7 @@ class Prediction:
     values: Quantities
     margins: Quantities
     responsible: list[list[str]]  # for each case, the inputs that make it an extrapolation
+    status: np.ndarray  # (case,): the `Status` on its speed line
 
     @property
     def extrapolating(self) -> np.ndarray:
@@ -61,7 +63,8 @@ class Prediction:
             remarks["extrapolating_inputs"] = pl.Series(
                 ["; ".join(n) or None for n in self.responsible], dtype=pl.String
             )
-            remarks |= {name: self.cases.column(name) for name in INLET} | self.cases.notes
+            remarks["status"] = pl.Series([status.text for status in Status]).gather(self.status)
+            remarks |= dict(zip(INLET, self.cases.values[:, -2:].T, strict=True)) | self.cases.notes
         return pl.DataFrame(places).hstack(numbers).hstack(pl.DataFrame(remarks))
 
     def _stacked(self, source: Quantities) -> np.ndarray:

@@ -4,10 +4,10 @@ import numpy as np
 
 from cnnfd.capacity import require_memory
 from cnnfd.data import splits
-from cnnfd.data.cases import InputName
 from cnnfd.data.dataset import Dataset, field_bytes
 from cnnfd.errors import InputError, listing
 from cnnfd.surrogate.gaussian_process import MOST_CASES
+from cnnfd.surrogate.inputs import Inputs
 
 FEWEST_CASES = 10  # a 90 % interval cannot be checked on fewer
 FEWEST_HELD_OUT = 2
@@ -15,8 +15,10 @@ ZERO = 1e-7  # of the largest value
 UNIT_SLIP, FEWEST_LEVELS = 100, 4  # a jump in an input's size, above so many values
 
 
-def groups_of(dataset: Dataset) -> np.ndarray:
-    is_build = [InputName.parse(name, dataset.machine).row is not None for name in dataset.cases.names]
+def groups_of(dataset: Dataset, inputs: Inputs) -> np.ndarray:
+    """(case,): a number that the cases share which must be held out together."""
+    of_build = {name.lower() for name in np.compress(~inputs.is_operating, inputs.names)}
+    is_build = [name.lower() in of_build for name in dataset.cases.names]
     return splits.groups(dataset.cases, np.array(is_build))
 
 
@@ -36,7 +38,10 @@ def check_size(dataset: Dataset, method: str, exit_flow: bool) -> None:
         raise InputError(
             f"{dataset.path}: it has {len(dataset)} cases, and modal takes up to {MOST_CASES}. Use --method unet"
         )
-    sizes = np.bincount(groups_of(dataset))
+
+
+def check_groups(dataset: Dataset, inputs: Inputs) -> None:
+    sizes = np.bincount(groups_of(dataset, inputs))
     if len(sizes) < 3 or len(dataset) - sizes.max() < 3:
         raise InputError(
             f"{dataset.path}: too few groups. Errors are measured by leaving groups out, which needs three, "

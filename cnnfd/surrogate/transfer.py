@@ -77,7 +77,8 @@ class Transfer:
 
     def description(self) -> dict[str, Any]:
         machine, features = self.problem.machine.model_dump(mode="json"), list(map(str, self.problem.features))
-        return {"machine": machine, "features": features, "method": self.method.description(), "lines": self.lines}
+        problem = {"machine": machine, "features": features, "operating": self.problem.operating}
+        return problem | {"method": self.method.description(), "lines": self.lines}
 
     def arrays(self) -> Arrays:
         return nested(method=self.method.arrays(), features=stored_fields(self.features)) | {"planes": self.planes}
@@ -85,7 +86,8 @@ class Transfer:
     @classmethod
     def restore(cls, kind: Any, description: dict[str, Any], arrays: Arrays) -> "Transfer":
         machine = Machine.model_validate(description["machine"])
-        problem = Problem(machine, [InputName.parse(name, machine) for name in description["features"]])
+        features = [InputName.parse(name, machine) for name in description["features"]]
+        problem = Problem(machine, features, description.get("operating"))
         method = kind.restore(problem, description["method"], part(arrays, "method"))
         return cls(problem, method, arrays["planes"], Ridge(**part(arrays, "features")), description["lines"])
 

@@ -34,7 +34,7 @@ from cnnfd.surrogate.method import (
     part,
     stored_fields,
 )
-from cnnfd.surrogate.modal.leakage import Leakage
+from cnnfd.surrogate.modal.leakage import Leakage, find_clearances
 from cnnfd.surrogate.modal.modes import Modes
 from cnnfd.surrogate.modal.prior import Blend, Blends, Guess, separated
 from cnnfd.surrogate.regression import Ridge, standard_scale
@@ -117,7 +117,9 @@ class Modal:
             shapes, prior = shapes - blends.shapes(guess.shapes), (transfer, blends)
         modes, coefficients = zip(*(Modes.fit(shapes[:, :, p]) for p in range(shapes.shape[2])), strict=True)
 
-        leakage = Leakage.fit(problem, features, measured[..., TURNING], unexplained)
+        leakage = Leakage.fit(
+            problem, features, measured[..., TURNING], unexplained, find_clearances(problem, examples)
+        )
         rest = unexplained - leakage(features)
 
         def of_row(row: int, inputs: np.ndarray, targets: np.ndarray, *more: Any) -> partial[GaussianProcess]:
