@@ -13,5 +13,5 @@ gpu_partition: gpu
 resources:
   default: {cpus: 4, memory: 16G, time: 60}
   preprocess: {ranks: 16, cpus: 1, memory: 64G}
-  # One GPU trains the default network faster than several. For --recipe paper, raise gpus and ranks together.
-  unet: {gpus: 1, ranks: 1, cpus: 8, memory: 64G, time: "04:00:00"}
+  # For --recipe paper. The default recipe trains faster on one GPU: give its step the resources {ranks: 1}.
+  unet: {gpus: 4, ranks: 4, cpus: 8, memory: 128G, time: "04:00:00"}
