@@ -3,6 +3,7 @@
 import errno
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -72,6 +73,19 @@ def test_a_rerun_that_fills_the_disk_leaves_the_old_results(model, monkeypatch, 
     assert contents("out") == before
     assert "cnnfd: out: there is no room to write there" in capsys.readouterr().err
     assert main([*job, *change]) == 0 and contents("out") != before
+
+
+def test_a_training_that_fills_the_disk_leaves_the_old_model_with_its_errors(trained, monkeypatch):
+    shutil.copytree(trained, "out")
+    fail_to_write(monkeypatch, "metrics.csv")
+    assert main(["train", "archive.h5", "-o", "out", "--seed", "1"]) == 1
+    for name in ("model.safetensors", "metrics.csv"):
+        assert Path("out", name).read_bytes() == (trained / name).read_bytes()
+
+
+def test_limits_may_be_saved_in_any_encoding_that_tables_may(model):
+    Path("limits.yaml").write_text("limits: [{quantity: mass_flow, min: 1}]", encoding="utf-16")
+    assert main([*FLEET, "--limits", "limits.yaml"]) == 0 and Path("out/verdicts.csv").exists()
 
 
 @contextmanager

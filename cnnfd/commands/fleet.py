@@ -88,7 +88,7 @@ def plan(settings: Fleet) -> Work[Results]:
         *vars(replace(roster, line=None)).values(),
         roster.line and roster.line.along,
         changes,
-        settings.limits and settings.limits.read_text(encoding="utf-8"),
+        settings.limits and settings.limits.read_bytes(),
     )
     parts, points = Parts(settings.output, "fleet", key), len(roster.points)
     slices = runs(len(roster.builds), -(-8 * model.worthwhile_batch // points), max(CASES_A_PART // points, 1))

@@ -131,19 +131,20 @@ def fit(settings: Fitting, checked: Checked, inputs: list[Path]) -> Model:
 
 def _store(fitted: Fitted, dataset: Dataset, output: Path, record: dict[str, Any]) -> None:
     from cnnfd.data.table import write_csv
-    from cnnfd.files import write_bytes
+    from cnnfd.files import all_or_nothing, write_bytes
     from cnnfd.studies.evaluation import Evaluation
     from cnnfd.surrogate.model import MODEL_FILE, stored_record
     from cnnfd.surrogate.unet.recipe import CHECKPOINT, HISTORY
 
     model = replace(fitted.model, record=record | fitted.model.record)
-    if (output / MODEL_FILE).exists() and stored_record(output).get("key") != model.record["key"]:
-        write_bytes(output / PREVIOUS / MODEL_FILE, (output / MODEL_FILE).read_bytes())
-    (output / METRICS).unlink(missing_ok=True)
-    model.save(output)
     # The intervals were calibrated on these very errors, so their coverage would say nothing.
     metrics = Evaluation(model, dataset, fitted.held_out, fitted.truth, "held out").metrics.drop("coverage")
-    write_csv(output / METRICS, metrics)
+    with all_or_nothing(output / MODEL_FILE, output / METRICS, output / PREVIOUS / MODEL_FILE):
+        # They are put in place in the reverse order, so the old model is safe before it is replaced.
+        write_csv(output / METRICS, metrics)
+        model.save(output)
+        if (output / MODEL_FILE).exists() and stored_record(output).get("key") != model.record["key"]:
+            write_bytes(output / PREVIOUS / MODEL_FILE, (output / MODEL_FILE).read_bytes())
     (output / (CHECKPOINT if model.record["method"] == "unet" else HISTORY)).unlink(missing_ok=True)
 
 
