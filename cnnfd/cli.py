@@ -9,8 +9,8 @@ from typing import Any, Literal, get_args, get_origin
 
 import cnnfd
 from cnnfd.batch.ranks import launched
-from cnnfd.commands.job import SUBMISSION, Job, flags
 from cnnfd.errors import InputError, JobError, account_of
+from cnnfd.workflow.job import SUBMISSION, Job, flags
 
 
 def parser(chosen: str | None = None) -> argparse.ArgumentParser:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 import cnnfd
-from cnnfd.commands.job import flags
+from cnnfd.workflow.job import flags
 
 PAGE = Path(__file__).parents[1] / "docs/reference.md"
 OPENING = """# Reference

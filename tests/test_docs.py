@@ -15,11 +15,11 @@ import cnnfd
 from cnnfd.aero.machine import Files, Machine
 from cnnfd.batch.site import Resources, Site
 from cnnfd.cli import parser
-from cnnfd.commands.pipeline import JobFile
 from cnnfd.data.sampling import Space
 from cnnfd.data.yaml_file import read_yaml
 from cnnfd.studies.limits import LimitFile
 from cnnfd.studies.optimisation import Goal
+from cnnfd.workflow.pipeline import JobFile
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SCHEMAS = {

@@ -114,7 +114,7 @@ def test_a_real_nozzles_mass_flow_is_the_same_on_every_cut(name):
 
 @needs_shared("formats")
 def test_every_public_file_is_described_or_refused_and_none_passes_for_our_machine():
-    for path in sorted(FORMATS.iterdir()):
+    for path in filter(Path.is_file, sorted(FORMATS.iterdir())):
         with pytest.raises(cnnfd.InputError) as refusal:
             extract(path, MACHINE, 8000)
         assert "damaged" not in str(refusal.value), path.name

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import h5py
 
 from cnnfd.aero.machine import Files
-from cnnfd.cfd.cgns import open_cgns
-from cnnfd.cfd.cgns_adf import SIGNATURE
+from cnnfd.cfd.formats.cgns import open_cgns
+from cnnfd.cfd.formats.cgns_adf import SIGNATURE
 from cnnfd.cfd.solution import Zone
 from cnnfd.cfd.stored import damaged
 from cnnfd.errors import InputError
@@ -89,11 +89,11 @@ def _read_here(path: Path, files: Files, use: Callable[..., Result], *arguments:
     zones: list[Zone]
     match kind_of(path):
         case "VTK":
-            from cnnfd.cfd.vtk_files import read_vtk
+            from cnnfd.cfd.formats.vtk_files import read_vtk
 
             return use(read_vtk(path, files), *arguments)
         case "points":
-            from cnnfd.cfd.point_tables import read_points
+            from cnnfd.cfd.formats.point_tables import read_points
 
             return use(read_points(path, files), *arguments)
     try:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from pydantic.dataclasses import dataclass
 
-from cnnfd.commands.job import SETTINGS, Job
 from cnnfd.errors import InputError, listing
+from cnnfd.workflow.job import SETTINGS, Job
 
 PATIENCE = 60  # seconds for the jobs to leave the queue, so that the run can be submitted again at once
 

@@ -9,9 +9,9 @@ from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from cnnfd.commands.evaluate import METRICS, REPORT
-from cnnfd.commands.job import SETTINGS, Job
 from cnnfd.errors import InputError
 from cnnfd.schema import Listed
+from cnnfd.workflow.job import SETTINGS, Job
 
 if TYPE_CHECKING:
     import polars as pl
@@ -73,8 +73,8 @@ def run(settings: Compare) -> pl.DataFrame:
 
 
 def show(settings: Compare, table: pl.DataFrame) -> None:
-    from cnnfd.commands import terminal
     from cnnfd.report.comparison import as_text
+    from cnnfd.workflow import terminal
 
     terminal.table(*as_text(table))
     terminal.say(f"Report: {settings.output / REPORT}")

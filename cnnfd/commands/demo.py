@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import PositiveInt
 from pydantic.dataclasses import dataclass
 
-from cnnfd.commands.job import SETTINGS, Job
+from cnnfd.workflow.job import SETTINGS, Job
 
 if TYPE_CHECKING:
     import polars as pl
@@ -38,12 +38,12 @@ def run(settings: Demo) -> pl.DataFrame:
     import polars as pl
 
     from cnnfd.aero.performance import HEADLINE
-    from cnnfd.commands import terminal
     from cnnfd.commands.evaluate import evaluate
     from cnnfd.commands.predict import predict
     from cnnfd.commands.preprocess import preprocess
     from cnnfd.commands.train import train
     from cnnfd.surrogate.model import method_class
+    from cnnfd.workflow import terminal
 
     folder, method = settings.folder, settings.method
     cases, archive, results = folder / "cases.csv", folder / "archive.h5", folder / method
@@ -83,9 +83,9 @@ def _copy_example(settings: Demo) -> None:
 
 
 def show(settings: Demo, performance: pl.DataFrame) -> None:
-    from cnnfd.commands import terminal
     from cnnfd.commands.evaluate import REPORT
     from cnnfd.report.summary import predictions
+    from cnnfd.workflow import terminal
 
     terminal.say("\nCases that the model has not seen, with 90 % intervals:")
     terminal.table(*predictions(performance))

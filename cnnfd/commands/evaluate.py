@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from pydantic import PositiveInt
 from pydantic.dataclasses import dataclass
 
-from cnnfd.commands.job import SETTINGS, Job
+from cnnfd.workflow.job import SETTINGS, Job
 
 if TYPE_CHECKING:
     from cnnfd.data.dataset import Dataset
@@ -49,12 +49,12 @@ def check(settings: Evaluate) -> tuple[Model, Dataset, OutputFolder]:
 
 
 def run(settings: Evaluate) -> Evaluation:
-    from cnnfd.commands import terminal
     from cnnfd.data.table import write_csv
     from cnnfd.files import digest, provenance, write_bytes
     from cnnfd.report.page import evaluation_page
     from cnnfd.studies.evaluation import Evaluation
     from cnnfd.surrogate.model import MODEL_FILE
+    from cnnfd.workflow import terminal
 
     model, dataset, folder = check(settings)
     with terminal.progress("Evaluating") as advance:
@@ -71,8 +71,8 @@ def run(settings: Evaluate) -> Evaluation:
 
 
 def show(settings: Evaluate, evaluation: Evaluation) -> None:
-    from cnnfd.commands import terminal
     from cnnfd.report.summary import headline
+    from cnnfd.workflow import terminal
 
     terminal.say(f"Cases scored: {len(evaluation.errors)}, {evaluation.basis}.")
     terminal.table(*headline(evaluation.metrics))

@@ -8,8 +8,8 @@ from pydantic.dataclasses import dataclass
 
 from cnnfd.batch.ranks import Launch
 from cnnfd.commands import train
-from cnnfd.commands.job import SETTINGS, Job
 from cnnfd.errors import InputError
+from cnnfd.workflow.job import SETTINGS, Job
 
 if TYPE_CHECKING:
     from cnnfd.surrogate.model import Model
@@ -52,8 +52,8 @@ def check(settings: Finetune) -> train.Checked:
 
 
 def run(settings: Finetune) -> Model:
-    from cnnfd.commands import terminal
     from cnnfd.surrogate.model import MODEL_FILE
+    from cnnfd.workflow import terminal
 
     checked = check(settings)
     assert checked.plan.transfer
@@ -69,7 +69,7 @@ def launch(settings: Finetune) -> Launch:
 
 
 def show(settings: Finetune, model: Model) -> None:
-    from cnnfd.commands import terminal
+    from cnnfd.workflow import terminal
 
     train.show(settings, model)
     ratio = model.record["error_over_scratch"]

@@ -9,9 +9,9 @@ from pydantic import PositiveInt
 from pydantic.dataclasses import dataclass
 
 from cnnfd.batch.work import Work
-from cnnfd.commands.job import SETTINGS, Job
 from cnnfd.commands.points import AtPoints, check_files, read_bounds
 from cnnfd.errors import InputError, did_you_mean, listing
+from cnnfd.workflow.job import SETTINGS, Job
 
 if TYPE_CHECKING:
     import polars as pl
@@ -201,7 +201,7 @@ def _remarks(troubles: pl.DataFrame, total: int, along: object) -> list[str]:
 def show(settings: Fleet, results: Results) -> None:
     import polars as pl
 
-    from cnnfd.commands import terminal
+    from cnnfd.workflow import terminal
 
     count = results.performance.select(pl.len()).collect().item()
     terminal.say(f"Wrote {settings.output / CSV} and .parquet. Cases: {count}. {results.basis}")

@@ -8,8 +8,8 @@ from pathlib import Path
 from pydantic import PositiveInt
 from pydantic.dataclasses import dataclass
 
-from cnnfd.commands.job import SETTINGS, Job
 from cnnfd.errors import InputError, did_you_mean, listing
+from cnnfd.workflow.job import SETTINGS, Job
 
 
 @dataclass(frozen=True, config=SETTINGS)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from pydantic import NonNegativeInt
 from pydantic.dataclasses import dataclass
 
-from cnnfd.commands.job import SETTINGS, Job
 from cnnfd.commands.points import AtPoints, check_files
 from cnnfd.errors import InputError, JobError, did_you_mean, listing
+from cnnfd.workflow.job import SETTINGS, Job
 
 if TYPE_CHECKING:
     import numpy as np
@@ -140,8 +140,8 @@ def run(settings: Optimise) -> Optimum:
 
 def show(settings: Optimise, optimum: Optimum) -> None:
     from cnnfd.aero.similarity import unit
-    from cnnfd.commands import terminal
     from cnnfd.report.summary import figures, title
+    from cnnfd.workflow import terminal
 
     shown = optimum.cases.unique(optimum.varied, keep="first", maintain_order=True).head(6)
     header = ["Input", *(shown["case"].str.strip_prefix("optimum-") if len(shown) > 1 else ["Optimum"])]

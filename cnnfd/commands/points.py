@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic.dataclasses import dataclass
 
-from cnnfd.commands.job import SETTINGS
+from cnnfd.workflow.job import SETTINGS
 
 if TYPE_CHECKING:
     from cnnfd.data.sheets import Sheet

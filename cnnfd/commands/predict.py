@@ -10,8 +10,8 @@ from pydantic import PositiveInt
 from pydantic.dataclasses import dataclass
 
 from cnnfd.batch.work import Work
-from cnnfd.commands.job import SETTINGS, Job
 from cnnfd.errors import listing
+from cnnfd.workflow.job import SETTINGS, Job
 
 if TYPE_CHECKING:
     import polars as pl
@@ -166,8 +166,8 @@ def _gather(
 
 
 def show(settings: Predict, performance: pl.DataFrame) -> None:
-    from cnnfd.commands import terminal
     from cnnfd.report.summary import predictions
+    from cnnfd.workflow import terminal
 
     terminal.table(*predictions(performance.head(SHOWN)))
     terminal.say(f"Wrote {settings.output / TABLES['overall']} and the tables beside it. Cases: {len(performance)}.")

@@ -9,8 +9,8 @@ from pydantic import NonNegativeInt, PositiveInt
 from pydantic.dataclasses import dataclass
 
 from cnnfd.batch.work import Work
-from cnnfd.commands.job import SETTINGS, Job
 from cnnfd.errors import InputError, listing
+from cnnfd.workflow.job import SETTINGS, Job
 
 if TYPE_CHECKING:
     from cnnfd.aero.machine import Machine
@@ -93,7 +93,7 @@ def _gather(settings: Preprocess, archive: Archive) -> Dataset:
 
 
 def _report_kept(causes: dict[str, str]) -> None:
-    from cnnfd.commands import terminal
+    from cnnfd.workflow import terminal
 
     if causes:
         terminal.warn(
@@ -103,7 +103,7 @@ def _report_kept(causes: dict[str, str]) -> None:
 
 
 def _report_set_aside(settings: Preprocess, set_aside: dict[str, str], total: int) -> None:
-    from cnnfd.commands import terminal
+    from cnnfd.workflow import terminal
 
     if len(set_aside) == total:
         label, cause = next(iter(set_aside.items()))
@@ -119,7 +119,7 @@ def _report_set_aside(settings: Preprocess, set_aside: dict[str, str], total: in
 
 
 def show(settings: object, dataset: Dataset) -> None:
-    from cnnfd.commands import terminal
+    from cnnfd.workflow import terminal
 
     grid, set_aside = dataset.machine.grid, len(dataset.record["set_aside"])
     terminal.say(

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic.dataclasses import dataclass
 
-from cnnfd.commands.job import SETTINGS, Job
 from cnnfd.errors import InputError
 from cnnfd.files import home_expanded
+from cnnfd.workflow.job import SETTINGS, Job
 
 if TYPE_CHECKING:
     from cnnfd.batch.site import Site
-    from cnnfd.commands.runner import Runner
+    from cnnfd.workflow.runner import Runner
 
 
 @dataclass(frozen=True, config=SETTINGS)
@@ -39,9 +39,9 @@ class Started(NamedTuple):
 def run_file(settings: Run) -> Started:
     from cnnfd.batch.ledger import Ledger
     from cnnfd.batch.site import Resources, Site
-    from cnnfd.commands.pipeline import JobFile, stages_of
-    from cnnfd.commands.runner import Runner, read_site
     from cnnfd.data.yaml_file import read_yaml
+    from cnnfd.workflow.pipeline import JobFile, stages_of
+    from cnnfd.workflow.runner import Runner, read_site
 
     content, base = read_yaml(settings.job, JobFile), settings.job.parent.resolve()
     output = (
@@ -65,8 +65,8 @@ def run_file(settings: Run) -> Started:
 def submit(job: Job[..., Any], settings: Any, site_file: Path, dry_run: bool) -> Started:
     """One job, as a pipeline of one step with the site's resources for it."""
     from cnnfd.batch.ledger import Ledger
-    from cnnfd.commands.pipeline import Step, stages_of
-    from cnnfd.commands.runner import Runner, read_site
+    from cnnfd.workflow.pipeline import Step, stages_of
+    from cnnfd.workflow.runner import Runner, read_site
 
     site, here = read_site(site_file, dry_run), Path.cwd()
     stages = stages_of((Step(job=job.__name__, **asdict(settings)),), site, here, here)
@@ -87,7 +87,7 @@ def _start(runner: Runner, output: Path, site: Site | None, dry_run: bool) -> St
 def show(settings: object, started: Started) -> None:
     import shlex
 
-    from cnnfd.commands import terminal
+    from cnnfd.workflow import terminal
 
     if started.preview:
         print(started.preview)

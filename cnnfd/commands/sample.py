@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from pydantic.dataclasses import dataclass
 
-from cnnfd.commands.job import SETTINGS, Job
 from cnnfd.errors import InputError
+from cnnfd.workflow.job import SETTINGS, Job
 
 if TYPE_CHECKING:
     import polars as pl
@@ -58,7 +58,7 @@ def run(settings: Sample) -> pl.DataFrame:
 
 
 def show(settings: Sample, cases: pl.DataFrame) -> None:
-    from cnnfd.commands import terminal
+    from cnnfd.workflow import terminal
 
     terminal.say(f"Wrote {settings.output}. Cases: {len(cases)}. Inputs: {cases.width - 1}.")
 

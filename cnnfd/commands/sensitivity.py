@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 from pydantic import Field, NonNegativeInt
 from pydantic.dataclasses import dataclass
 
-from cnnfd.commands.job import SETTINGS, Job
 from cnnfd.commands.points import AtPoints, check_files
 from cnnfd.errors import InputError, listing
+from cnnfd.workflow.job import SETTINGS, Job
 
 if TYPE_CHECKING:
     import numpy as np
@@ -133,8 +133,8 @@ def _samples(settings: Sensitivity, model: Model, roster: Roster, base: np.ndarr
 
 
 def show(settings: Sensitivity, tables: Tables) -> None:
-    from cnnfd.commands import terminal
     from cnnfd.report.summary import figures
+    from cnnfd.workflow import terminal
 
     leading = tables.inputs.filter(quantity="polytropic_efficiency").head(8)
     lines = [

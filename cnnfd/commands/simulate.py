@@ -9,8 +9,8 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from pydantic.dataclasses import dataclass
 
 from cnnfd.batch.work import Work
-from cnnfd.commands.job import SETTINGS, Job
 from cnnfd.errors import JobError
+from cnnfd.workflow.job import SETTINGS, Job
 
 if TYPE_CHECKING:
     import polars as pl
@@ -117,10 +117,10 @@ def _gather(
 ) -> pl.DataFrame:
     import polars as pl
 
-    from cnnfd.commands import terminal
     from cnnfd.data.campaign import LOG
     from cnnfd.data.table import write_csv
     from cnnfd.files import all_or_nothing, provenance
+    from cnnfd.workflow import terminal
 
     solved, failed = [], []
     for case in cases:
@@ -154,7 +154,7 @@ def _gather(
 
 
 def show(settings: Simulate, solved: pl.DataFrame) -> None:
-    from cnnfd.commands import terminal
+    from cnnfd.workflow import terminal
 
     terminal.say(f"Wrote {settings.output / SOLVED}, for 'cnnfd preprocess'. Cases solved: {len(solved)}.")
 

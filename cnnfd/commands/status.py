@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from pydantic.dataclasses import dataclass
 
-from cnnfd.commands.job import SETTINGS, Job
 from cnnfd.errors import JobError, listing
+from cnnfd.workflow.job import SETTINGS, Job
 
 if TYPE_CHECKING:
     from cnnfd.batch.ledger import Element

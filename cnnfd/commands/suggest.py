@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import Field, NonNegativeInt
 from pydantic.dataclasses import dataclass
 
-from cnnfd.commands.job import SETTINGS, Job
 from cnnfd.commands.points import OfModel, check_files
 from cnnfd.errors import InputError
+from cnnfd.workflow.job import SETTINGS, Job
 
 if TYPE_CHECKING:
     import numpy as np
@@ -83,7 +83,7 @@ def run(settings: Suggest) -> pl.DataFrame:
 
 
 def show(settings: Suggest, cases: pl.DataFrame) -> None:
-    from cnnfd.commands import terminal
+    from cnnfd.workflow import terminal
 
     left = cases["note.uncertainty_left"][-1]
     terminal.say(

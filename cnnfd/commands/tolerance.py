@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 from pydantic import Field
 from pydantic.dataclasses import dataclass
 
-from cnnfd.commands.job import SETTINGS, Job
 from cnnfd.commands.points import AtPoints, check_files, read_bounds
 from cnnfd.errors import InputError, listing
+from cnnfd.workflow.job import SETTINGS, Job
 
 if TYPE_CHECKING:
     import polars as pl
@@ -109,7 +109,7 @@ def run(settings: Tolerance) -> Tables:
 
 
 def show(settings: Tolerance, tables: Tables) -> None:
-    from cnnfd.commands import terminal
+    from cnnfd.workflow import terminal
 
     lines = [
         [

@@ -8,9 +8,9 @@ from pydantic import Field, PositiveInt
 from pydantic.dataclasses import dataclass
 
 from cnnfd.batch.ranks import export_for_torch, launched
-from cnnfd.commands.job import SETTINGS, Job
 from cnnfd.errors import listing
 from cnnfd.schema import Listed
+from cnnfd.workflow.job import SETTINGS, Job
 
 if TYPE_CHECKING:
     from cnnfd.data.dataset import Dataset
@@ -102,9 +102,9 @@ def planned(settings: Fitting, paths: tuple[Path, ...], earlier: Model | None = 
 
 
 def fit(settings: Fitting, checked: Checked, inputs: list[Path]) -> Model:
-    from cnnfd.commands import terminal
     from cnnfd.files import provenance
     from cnnfd.surrogate.model import Model, method_class, stored_record
+    from cnnfd.workflow import terminal
 
     (dataset, plan, folder), ranks, output = checked, launched(), settings.output
     method_class(plan.options.method)
@@ -154,8 +154,8 @@ def show(settings: Fitting, model: Model) -> None:
     import polars as pl
 
     from cnnfd.aero.performance import HEADLINE
-    from cnnfd.commands import terminal
     from cnnfd.report.summary import headline, held_out_cases, input_roles
+    from cnnfd.workflow import terminal
 
     sides, method = Counter(model.record["split"].values()), model.record["method"]
     counts = ", ".join(f"{sides[side]} {side}" for side in ("train", "validation", "test") if sides[side])
@@ -182,7 +182,7 @@ def show(settings: Fitting, model: Model) -> None:
 
 
 def _warn_of_unclear_roles(model: Model) -> None:
-    from cnnfd.commands import terminal
+    from cnnfd.workflow import terminal
 
     inputs = model.frame.inputs
     unclear = [inputs.names[index] for index in inputs.learnt_of_kind("unclear")]

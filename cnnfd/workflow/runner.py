@@ -13,10 +13,10 @@ from cnnfd.batch import script, slurm
 from cnnfd.batch.lease import leased
 from cnnfd.batch.ledger import LOCAL, STAGE, Ledger, start_line
 from cnnfd.batch.site import Site
-from cnnfd.commands import terminal, worker
-from cnnfd.commands.pipeline import Element, Stage
 from cnnfd.errors import InputError, account_of, did_you_mean, listing
 from cnnfd.files import require_folder, sha256, write_bytes, write_json
+from cnnfd.workflow import terminal, worker
+from cnnfd.workflow.pipeline import Element, Stage
 
 
 def read_site(path: Path, dry_run: bool) -> Site:

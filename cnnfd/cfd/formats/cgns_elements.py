@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cnnfd.cfd.cgns_tree import Node
+from cnnfd.cfd.formats.cgns_tree import Node
 from cnnfd.cfd.mesh import EDGES, Block, polyhedra, ragged
 from cnnfd.cfd.stored import damaged
 from cnnfd.errors import InputError

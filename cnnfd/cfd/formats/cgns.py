@@ -11,10 +11,10 @@ import numpy as np
 
 from cnnfd.aero.machine import Files
 from cnnfd.cfd import names
-from cnnfd.cfd.cgns_adf import AdfFile
-from cnnfd.cfd.cgns_elements import Section, blocks_of, nodes_of_elements, sections_of
-from cnnfd.cfd.cgns_hdf5 import Hdf5Node
-from cnnfd.cfd.cgns_tree import BROKEN, Node
+from cnnfd.cfd.formats.cgns_adf import AdfFile
+from cnnfd.cfd.formats.cgns_elements import Section, blocks_of, nodes_of_elements, sections_of
+from cnnfd.cfd.formats.cgns_hdf5 import Hdf5Node
+from cnnfd.cfd.formats.cgns_tree import BROKEN, Node
 from cnnfd.cfd.mesh import Structured, Unstructured
 from cnnfd.cfd.solution import COORDINATES, GAS_CONSTANTS, Conversion, Dimensions, Zone
 from cnnfd.cfd.stored import Stored, damaged

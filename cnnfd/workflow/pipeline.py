@@ -14,10 +14,10 @@ import cnnfd
 from cnnfd.batch.ranks import Launch
 from cnnfd.batch.script import Request
 from cnnfd.batch.site import Queue, Resources, Site
-from cnnfd.commands.job import Job
 from cnnfd.errors import InputError, did_you_mean, listing
 from cnnfd.files import digest, home_expanded
 from cnnfd.schema import Listed, Section, listed
+from cnnfd.workflow.job import Job
 
 MOST_ELEMENTS = 10_000
 GATHER = -1

@@ -99,7 +99,7 @@ class Job(Generic[Arguments, Result]):
                 self.work_on(work)
                 return work.finish()
         from cnnfd.batch.mpi import on_ranks
-        from cnnfd.commands import terminal
+        from cnnfd.workflow import terminal
 
         plan = self.plan
         with ExitStack() as stack, terminal.progress(self.title) as advance:
@@ -118,7 +118,7 @@ class Job(Generic[Arguments, Result]):
         return locked(settings.output, self.writes_file)
 
     def work_on(self, work: Work[Result], shard: int = 0, shards: int = 1) -> None:
-        from cnnfd.commands import terminal
+        from cnnfd.workflow import terminal
 
         tasks = work.share(shard, shards)
         with terminal.progress(self.title) as advance:

@@ -10,10 +10,10 @@ from typing import Any
 
 from cnnfd.batch.ledger import Ledger, start_line
 from cnnfd.batch.ranks import launched
-from cnnfd.commands.job import Job
-from cnnfd.commands.pipeline import GATHER, Element, job_named
 from cnnfd.errors import InputError, JobError, account_of, listing
 from cnnfd.files import RECORD, digest, stamp, write_json
+from cnnfd.workflow.job import Job
+from cnnfd.workflow.pipeline import GATHER, Element, job_named
 
 
 def stamps(paths: list[Path]) -> dict[str, str]:

@@ -9,7 +9,7 @@ from typing import BinaryIO, Literal
 
 import numpy as np
 
-from cnnfd.cfd.cgns_tree import Node, decoded
+from cnnfd.cfd.formats.cgns_tree import Node, decoded
 from cnnfd.cfd.stored import Stored, damaged
 from cnnfd.errors import InputError
 

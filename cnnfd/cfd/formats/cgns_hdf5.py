@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 from h5py import h5a, h5d, h5o
 
-from cnnfd.cfd.cgns_tree import Node, decoded
+from cnnfd.cfd.formats.cgns_tree import Node, decoded
 from cnnfd.cfd.stored import Stored
 
 DATA = b" data"  # names that start with a space are the container's own

@@ -1,0 +1,1 @@
+"""Job definitions, job files, the runner and its workers."""
