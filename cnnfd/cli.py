@@ -48,7 +48,7 @@ def _add_setting(command: argparse.ArgumentParser, job: Job[..., Any], key: str)
         options |= {"action": "extend", "nargs": "+"}
     options["help"] = (job.descriptions[key] + default).replace("%", "%%")
     if is_option:
-        command.add_argument(*flags(key), required=field.is_required(), **options)
+        command.add_argument(*flags(key), required=job.is_required(key), **options)
     else:
         options.setdefault("nargs", None if field.is_required() else "?")
         command.add_argument(key, metavar=key.upper(), **options)

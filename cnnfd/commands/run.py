@@ -68,6 +68,7 @@ def submit(job: Job[..., Any], settings: Any, site_file: Path, dry_run: bool) ->
     from cnnfd.workflow.pipeline import Step, stages_of
     from cnnfd.workflow.runner import Runner, read_site
 
+    job.require_files(settings)
     site, here = read_site(site_file, dry_run), Path.cwd()
     stages = stages_of((Step(job=job.__name__, **asdict(settings)),), site, here, here)
     output = stages[0].elements[0].settings.output

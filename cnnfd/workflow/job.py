@@ -23,7 +23,7 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 SUBMISSION = ("site", "dry_run")  # what any step of a pipeline takes besides its settings
-SETTINGS = ConfigDict(extra="forbid", defer_build=True, allow_inf_nan=False)
+SETTINGS = ConfigDict(extra="forbid", defer_build=True, allow_inf_nan=False, arbitrary_types_allowed=True)
 
 
 def flags(setting: str) -> list[str]:
@@ -98,6 +98,8 @@ class Job(Generic[Arguments, Result]):
                 work = self.plan(settings)
                 self.work_on(work)
                 return work.finish()
+        if settings.output is None:
+            raise InputError(f"{self.__name__}: several ranks share their results through files. Give 'output'")
         from cnnfd.batch.mpi import on_ranks
         from cnnfd.workflow import terminal
 
@@ -139,6 +141,28 @@ class Job(Generic[Arguments, Result]):
             problem = min(error.errors(), key=lambda e: e["type"] != "unexpected_keyword_argument")
             raise InputError(f"{self.__name__}: {self._explain(problem)}") from None
 
+    def is_required(self, setting: str) -> bool:
+        """Returns whether the command line needs this setting. Only a Python caller may leave out a job's output."""
+        if setting == "output" and self.check is not None:
+            return True
+        return bool(self.fields[setting].is_required())
+
+    def require_files(self, settings: Any) -> None:
+        """Refuses settings that a batch job or a step of a job file cannot use, because they are not all on disk."""
+        if settings.output is None:
+            raise InputError(
+                f"{self.__name__}: 'output' is missing. A batch job or a step of a job file must write its results, "
+                "so say where"
+            )
+        for name, value in vars(settings).items():
+            items = value if isinstance(value, tuple) else (value,)
+            for item in items:
+                if not isinstance(item, Path | str | int | float | None):
+                    raise InputError(
+                        f"{self.__name__}: '{name}' is a {type(item).__name__} in memory, and a batch job or a step of "
+                        "a job file can only read files. Save it, and give its path"
+                    )
+
     def command_line(self, settings: Any) -> str:
         """What a user would type for these settings."""
         words = ["cnnfd", self.__name__]
@@ -163,6 +187,10 @@ class Job(Generic[Arguments, Result]):
             return (
                 f"'{name}' is missing. Give it by name" if isinstance(place, str) else f"'{name}' is missing. Give it"
             )
+        # pydantic ends the location with the type that it tried when a setting may have one of several types.
+        has_several_types = len(problem["loc"]) > 1 and isinstance(problem["loc"][-1], str)
+        if has_several_types and problem["type"] in ("path_type", "is_instance_of", "dict_type", "mapping_type"):
+            return f"'{name}' cannot be a {type(problem['input']).__name__}. {self.descriptions[name]}"
         if problem["type"] == "path_type":
             return f"'{name}' is a path, and cannot be a {type(problem['input']).__name__}. Give its file or folder"
         return f"'{name}' cannot be {problem['input']!r:.200}: {message[0].lower()}{message[1:]}"

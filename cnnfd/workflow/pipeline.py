@@ -118,6 +118,7 @@ def stages_of(steps: tuple[Step, ...], site: Site, base: Path, output: Path) -> 
                     key for key, field in job.fields.items() if getattr(field.annotation, "__origin__", None) is tuple
                 ]
                 settings = job.checked(**given | {key: listed(given[key]) for key in tuples if key in given})
+                job.require_files(settings)
                 elements.append((settings.output, Element(label, _located(settings, written, base, output))))
             for spelt, element in elements:
                 if element.settings.output in written.values():
