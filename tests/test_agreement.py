@@ -1,13 +1,16 @@
 """One question has one answer, whichever job is asked, and in Python."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
+from conftest import ROOT
 from synthetic import build
 
 import cnnfd
+from cnnfd.data.dataset import write_dataset
 
 LIMITS = "limits: [{quantity: polytropic_efficiency, min_change: -0.1 pt}]\n"
 CHANGE = "polytropic_efficiency_change"
@@ -94,6 +97,29 @@ def test_sensitivity_and_predict_agree_for_a_build_that_the_point_gives():
     asked = {"rpm": 7800, "throttle": [0.05, model.seen[:, 1].min()], "clearance.R1": gap}
     change = model.predict(asked).performance["mass_flow"].diff()[1]
     assert tables.inputs.filter(quantity="mass_flow", input="throttle")["at_low"][0] == pytest.approx(change, abs=1e-8)
+
+
+def test_at_a_target_the_ends_of_a_sensitivity_are_a_fleets():
+    model = cnnfd.Model.load("model")
+    gaps = model.baseline_inputs["clearance.R1"], model.seen[:, 2].max()
+    write(points="point,rpm,pressure_ratio\na,7800,1.175\n", builds="build,clearance.R1\na,{}\nb,{}\n".format(*gaps))
+    lines = cnnfd.sensitivity("model", points="points.csv", output="out", samples=16).inputs.filter(
+        input="clearance.R1"
+    )
+    table = fleet().performance.collect()
+    for quantity, change in lines["quantity", "at_high"].rows():
+        assert change == pytest.approx(table[quantity].diff()[1], abs=1e-6)
+
+
+def test_a_sensitivity_over_a_map_keeps_to_its_speed_lines():
+    data = cnnfd.merge(sorted((ROOT / "jobs/studies/third_map/data").glob("*.h5")), output="all.h5")
+    write_dataset(Path("map.h5"), data.machine, replace(data.cases, splits=[""] * len(data)), data.flows(), {})
+    model = cnnfd.train("map.h5", output="map", workers=1)
+    tables, base = cnnfd.sensitivity("map", output="out", samples=256), model.baseline_inputs
+    assert tables.remarks == []
+    stall = model.limit_line.at(model.frame.inputs.corrected_speed(model.frame.inputs.baseline))[1]
+    flow = model.predict(base | {"throttle": [base["throttle"], float(stall)]}).performance["mass_flow"]
+    assert tables.inputs.filter(quantity="mass_flow", input="throttle")["at_high"][0] == pytest.approx(flow.diff()[1])
 
 
 def test_no_suggested_case_is_beyond_the_limit_line_that_predict_knows():

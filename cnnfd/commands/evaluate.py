@@ -72,10 +72,13 @@ def run(settings: Evaluate) -> Evaluation:
 
 def show(settings: Evaluate, evaluation: Evaluation) -> None:
     from cnnfd.report.summary import headline
+    from cnnfd.studies.evaluation import UNSEEN
     from cnnfd.workflow import terminal
 
     terminal.say(f"Cases scored: {len(evaluation.errors)}, {evaluation.basis}.")
     terminal.table(*headline(evaluation.metrics))
+    if evaluation.basis != UNSEEN and (untested := evaluation.model.record.get("scope", {}).get("untested")):
+        terminal.warn(untested)
     terminal.say(f"Worst cases: {', '.join(evaluation.errors['case'][:3])}\nReport: {settings.output / REPORT}")
 
 

@@ -67,26 +67,26 @@ def check(settings: Sensitivity) -> tuple[Model, Roster, OutputFolder]:
 def run(settings: Sensitivity) -> Tables:
     import numpy as np
 
-    from cnnfd.data.sheets import TARGETS
     from cnnfd.data.table import write_csv
     from cnnfd.files import write_bytes
     from cnnfd.report.fleet_page import sensitivity_page
     from cnnfd.studies.fleet import baseline_answer
-    from cnnfd.studies.roster import NO_TARGET
-    from cnnfd.studies.sensitivity import sensitivity
+    from cnnfd.studies.sensitivity import onto_speed_lines, sensitivity
 
     model, roster, folder = check(settings)
     nominal = baseline_answer(model, roster, settings.points)
     first, second = _samples(settings, model, roster, base := nominal.inputs[0, 0])
     if np.array_equal(first, second):
         raise InputError(f"{settings.points}: it holds every input, so nothing varies. Remove those that should")
-    held = (TARGETS[roster.targets[0]], roster.line.along) if roster.line and roster.targets[0] != NO_TARGET else None
-    inputs, rows = sensitivity(model, base, first, second, held)
+    line, target = roster.line, roster.target_name(0)
+    # On a map the throttle's range differs from speed to speed, and the corners of the box are no part of it.
+    on_lines = bool(line and not line.fills_ranges and not settings.tolerances and np.ptp(first[:, line.along]))
+    inputs, rows = sensitivity(model, roster, base, first, second, on_lines)
     remarks = [
         f"The data cannot tell these apart, so they are not ranked singly: {names}."
         for names in inputs.filter("confounded")["input"].unique(maintain_order=True)
     ]
-    outside = model.flags(first, roster.line)[0]
+    outside = model.flags(onto_speed_lines(model, line, first) if line and on_lines else first, line)[0]
     outside, names = outside.any(axis=1).mean(), np.compress(outside.mean(axis=0) > 0.02, model.frame.inputs.names)
     remarks += ["The point itself lies outside the training data."] * bool(nominal.extrapolating.any())
     remarks += [
@@ -97,7 +97,7 @@ def run(settings: Sensitivity) -> Tables:
     page = sensitivity_page(
         inputs,
         rows,
-        f"At {roster.point_labels[0]}{f', at constant {held[0]}' if held else ''}, with inputs varying over {over}.",
+        f"At {roster.point_labels[0]}{f', at constant {target}' if target else ''}, with inputs varying over {over}.",
         remarks,
         record,
     )
@@ -113,7 +113,6 @@ def _samples(settings: Sensitivity, model: Model, roster: Roster, base: np.ndarr
 
     from cnnfd.data.sampling import uniform
     from cnnfd.data.sheets import read_points, read_schedule
-    from cnnfd.studies.roster import NO_TARGET
     from cnnfd.studies.variation import drawn, input_groups
 
     if settings.tolerances:
@@ -125,7 +124,7 @@ def _samples(settings: Sensitivity, model: Model, roster: Roster, base: np.ndarr
         if path
     ]
     is_held = np.isin(names, [column for sheet in sheets for column in sheet.columns])
-    if roster.line and roster.targets[0] != NO_TARGET:
+    if roster.line and roster.target_name(0):
         is_held[roster.line.along] = True
     groups = [group for group in input_groups(model) if not is_held[group].any()]
     unit = uniform(settings.samples or SAMPLES[model.record["method"]], 2 * len(groups) or 2, settings.seed)

@@ -46,7 +46,6 @@ EXPLAINED = 0.5  # the share of a scatter that may be left by an input that expl
 FOLLOWS = 0.1  # likewise, by an input that is the very quantity, in some unit
 CHANCE = 2e-3  # the probability that an unrelated input seems to explain a scatter
 LEAST_TURNING = 1.5  # degrees over a vane's range: clearance and roughness change a row's mean deviation by less
-SCHEDULED = 0.8  # the correlation with corrected speed of a vane that follows a schedule
 
 
 class Role(NamedTuple):
@@ -301,8 +300,8 @@ def _is_scheduled(values: np.ndarray, builds: list[np.ndarray], speed: np.ndarra
     """Whether a vane follows corrected speed, or moves with it while the rest of the build stays as it is."""
     if not _varies(speed):
         return False
-    after = _scatter(values[:, None], np.column_stack([np.ones(len(speed)), speed]))[0]
-    if after < np.sqrt(1 - SCHEDULED**2) * values.std():
+    terms = np.column_stack([np.ones(len(speed)), _standardised(speed)])
+    if _explains(float(values.std()), _scatter(values[:, None], terms)[0], terms[:, :1], terms):
         return True
     if not builds:
         return False

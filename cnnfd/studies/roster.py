@@ -118,6 +118,10 @@ class Roster:
         alone = self.with_builds(self.reference[None])
         return replace(alone, points=self.points - self.departures, departures=np.zeros_like(self.departures))
 
+    def target_name(self, point: int) -> str | None:
+        """The quantity that a point is solved for, if any."""
+        return None if self.targets[point] == NO_TARGET else TARGETS[self.targets[point]]
+
     def with_builds(self, shares: np.ndarray, labels: list[str] | None = None) -> "Roster":
         return replace(self, builds=shares, build_labels=labels or [""] * len(shares), build_notes={})
 

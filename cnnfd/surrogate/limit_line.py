@@ -18,6 +18,7 @@ SAME_SPEED = 0.002
 # How far a point may pass the last case, as a share of the position's range. Speed lines were run to their ends.
 # Scattered cases only sample their region, and the next sample may well lie a little outside their outline.
 ROUND_OFF, SCATTERED = 1e-3, 0.05
+FILLED = 2 / 3
 
 
 class Status(IntEnum):
@@ -45,6 +46,7 @@ class LimitLine:
     extent: float  # the range of the position
     choke_slack: float  # how far a position may pass that end
     stall_slack: float
+    fills_ranges: bool  # the cases are scattered over most of the box of speed and position, and map no ends
 
     @classmethod
     def of(
@@ -62,7 +64,7 @@ class LimitLine:
             for rows in lines
             if len(set(position[rows])) >= 3 and np.ptp(speed[rows]) < 2 * SAME_SPEED * speed[rows[0]]
         ]
-        extent, on_lines = np.ptp(position), sum(map(len, whole)) / len(speed)
+        extent, on_lines, fills_ranges = np.ptp(position), sum(map(len, whole)) / len(speed), False
         choke_slack = stall_slack = ROUND_OFF * extent
         if on_lines >= 0.8 or len(speed) < 4:
             speeds = np.array([speed[rows].mean() for rows in whole or lines])
@@ -73,10 +75,11 @@ class LimitLine:
         else:
             speeds, ends = _opened(*_outline(speed, position), len(speed))
             choke_slack = stall_slack = SCATTERED * np.ptp(ends, axis=0).max()
+            fills_ranges = bool(np.trapezoid(ends[1] - ends[0], speeds) > FILLED * extent * np.ptp(speeds))
         probes = np.tile(inputs.baseline, (2, 1))
         probes[:, index] = position.min(), position.max()
         first, last = overall(probes)[EXIT_FLOW]
-        return cls(index, speeds, ends if last < first else ends[::-1], extent, choke_slack, stall_slack)
+        return cls(index, speeds, ends if last < first else ends[::-1], extent, choke_slack, stall_slack, fills_ranges)
 
     def at(self, speed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The positions of the choke end and the stall end."""
