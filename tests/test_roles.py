@@ -148,10 +148,20 @@ def test_vanes_that_follow_the_map_of_a_ten_stage_machine_belong_to_the_operatin
         for row in machine(10).row_names[1:]
         for kind in ("clearance", "roughness")
     }
-    inputs = {"rpm": RPM * speed} | vanes | builds
+    inputs = {"rpm": RPM * speed, "clearance.IGV": 2 - speed} | vanes | builds
     found = roles(inputs | {"throttle": setting}, solved(10, inputs, "valve", setting))
     assert [found[name] for name in ("throttle", *vanes)] == ["valve", *(f"scheduled_vane.{n[8:]}" for n in vanes)]
-    assert all(found[name].startswith("build") for name in builds)
+    assert all(found[name].startswith("build") for name in builds) and found["clearance.IGV"] == "operating.IGV"
+
+
+def test_a_scheduled_vane_stays_an_operating_input_through_storage_and_fine_tuning(rans):
+    for count in (10, 22):
+        stored(some(rans, count), f"{count}.h5", columns_of(some(rans, count)))
+    options = {"role": ["stagger.IGV=scheduled_vane", "throttle=valve"], "workers": 1}
+    cnnfd.train("10.h5", output="first", **options)
+    model = cnnfd.finetune("first", "22.h5", output="second", **options)
+    earlier = model.method.restored.prior[0].problem
+    assert model.frame.problem.is_operating.tolist() == earlier.is_operating.tolist() == [True] * 3 + [False] * 18
 
 
 def test_a_back_pressure_in_any_unit_is_flagged_at_another_inlet_pressure(archive):

@@ -14,6 +14,7 @@ from scipy.special import fdtrc
 from cnnfd.aero.machine import Machine
 from cnnfd.aero.performance import MeanLine, corrected_flow
 from cnnfd.data.cases import EXIT_FLOW, INLET, InputName
+from cnnfd.data.splits import FEWEST_GROUPS
 from cnnfd.errors import InputError, did_you_mean, listing
 
 # Each kind of input, as `train` describes it.
@@ -122,6 +123,9 @@ def find_roles(columns: Mapping[str, np.ndarray], line: MeanLine, declared: Mapp
     throttles = [_standardised(columns[name]) for name, role in roles.items() if role.kind in THROTTLES]
     roles |= _restaggering(columns, undeclared, np.column_stack([flow.conditions, *throttles]), flow, line.machine)
 
+    for name in _set_with_the_point(columns, roles, flow.speed):
+        if name not in declared and roles[name].kind == "build":
+            roles[name] = Role("operating", roles[name].row)
     builds = [columns[name] for name, role in roles.items() if role.kind == "build" and np.ptp(columns[name])]
     for name in undeclared:
         if roles[name].kind == "vane" and _is_scheduled(columns[name], builds, flow.speed):
@@ -296,8 +300,21 @@ def _turned_rows(values: np.ndarray, known: np.ndarray, angles: dict[str, np.nda
     return rows
 
 
+def _set_with_the_point(columns: Mapping[str, np.ndarray], roles: dict[str, Role], speed: np.ndarray) -> list[str]:
+    """The inputs of rows that the builds at one point all share, and that move only along one build's map."""
+    operating = [values for name, values in columns.items() if roles[name].is_operating]
+    point = np.unique(np.column_stack(operating), axis=0, return_inverse=True)[1].ravel()
+    is_usual = point == np.bincount(point).argmax()
+    of_rows = {name: values for name, values in columns.items() if roles[name].row}
+    builds = [values for values in of_rows.values() if np.ptp(values[is_usual])]
+    if is_usual.sum() < FEWEST_GROUPS or not builds:
+        return []
+    shared = [name for name, values in of_rows.items() if np.ptp(values) and not np.ptp(values[is_usual])]
+    return [name for name in shared if _is_scheduled(columns[name], builds, speed)]
+
+
 def _is_scheduled(values: np.ndarray, builds: list[np.ndarray], speed: np.ndarray) -> bool:
-    """Whether a vane follows corrected speed, or moves with it while the rest of the build stays as it is."""
+    """Whether an input follows corrected speed, or moves with it while the rest of the build stays as it is."""
     if not _varies(speed):
         return False
     terms = np.column_stack([np.ones(len(speed)), _standardised(speed)])

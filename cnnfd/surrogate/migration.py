@@ -34,5 +34,6 @@ def roles_from_predictions(frame: Frame, method: Method, seen: np.ndarray) -> li
     for stated, role in zip(inputs.roles, found.values(), strict=True):
         if role.kind == "scheduled_vane":
             role = Role("vane", role.row)
-        roles.append(role if role.row == stated.row and role.kind not in INLET_KINDS else stated)
+        is_as_fitted = (role.row, role.is_operating) == (stated.row, stated.is_operating)
+        roles.append(role if is_as_fitted and role.kind not in INLET_KINDS else stated)
     return roles
