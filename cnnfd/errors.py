@@ -24,28 +24,38 @@ def notify(text: str) -> None:
     print(text, file=sys.stderr)
 
 
+def exit_status(error: BaseException) -> int:
+    """Returns the exit status for an error: 2 if the input was refused, and 1 for anything else."""
+    return 2 if isinstance(error, InputError) else 1
+
+
 def account_of(error: BaseException) -> str:
-    """What to print for an error: one line, after a traceback if it may be a fault of ours."""
+    """Returns the text to print for an error. It is one line, after a traceback if the error may be a bug in cnnfd."""
     if isinstance(error, KeyboardInterrupt):
-        return "cnnfd: interrupted. The same command continues from here"
+        return "cnnfd: interrupted. Run the same command again to continue from here"
     if isinstance(error, InputError | JobError | OSError):
         return f"cnnfd: {error}"
-    return f"{''.join(traceback.format_exception(error))}cnnfd: {type(error).__name__}: {error}"
+    trace = "".join(traceback.format_exception(error))
+    return f"{trace}cnnfd: {type(error).__name__}: {error}"
 
 
 def listing(names: Iterable[str], limit: int = 12) -> str:
-    """Join names for a message, cutting a long list short."""
+    """Joins names with commas, for a message. Beyond `limit` names it only says how many more there are."""
     every = list(names)
     rest = f" and {len(every) - limit} more" if len(every) > limit else ""
     return ", ".join(every[:limit]) + rest
 
 
 def did_you_mean(name: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the closest choice, with a leading space; empty if none is close."""
+    """Returns a sentence, with a leading space, that offers the choice closest to `name`; or "" if none is close."""
     spelling = {choice.lower(): choice for choice in choices}
-    reordered = [choice for choice in spelling if _words(choice) == _words(name)]
-    close = reordered or get_close_matches(name.lower(), spelling, n=1, cutoff=0.7)
-    return f" Did you mean '{spelling[close[0]]}'?" if close else ""
+    # The same words in another order, as in R1.clearance for clearance.R1, are the best match of all.
+    close = [choice for choice in spelling if _words(choice) == _words(name)]
+    if not close:
+        close = get_close_matches(name.lower(), spelling, n=1, cutoff=0.7)
+    if not close:
+        return ""
+    return f" Did you mean '{spelling[close[0]]}'?"
 
 
 def _words(name: str) -> list[str]:

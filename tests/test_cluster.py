@@ -17,7 +17,7 @@ from synthetic import write_archive
 
 import cnnfd
 from cnnfd.aero.performance import OVERALL
-from cnnfd.batch.ledger import Ledger
+from cnnfd.batch.run_folder import RunFolder
 from cnnfd.cli import main
 from cnnfd.data.arrays import read_arrays
 
@@ -48,12 +48,12 @@ def submit(*steps, output="out"):
 
 
 def outcome(output="out"):
-    wait_for(lambda: not Ledger.find(Path(output)).live(), 400)
-    return {(element.stage, element.number): element for element in cnnfd.status(output)}
+    wait_for(lambda: not RunFolder.find(Path(output)).queued_jobs(), 400)
+    return {(status.step, status.number): status for status in cnnfd.status(output)}
 
 
 def require_done(output="out"):
-    states = {element.state for element in outcome(output).values()}
+    states = {status.state for status in outcome(output).values()}
     assert states == {"done"}, "\n".join(cnnfd.logs(output).values())
 
 
@@ -124,10 +124,10 @@ def test_a_refused_submission_queues_nothing(refused):
     second = NETWORK | {"name": "second", "output": "second", "resources": {"partition": "nowhere"}}
     with pytest.raises(cnnfd.InputError, match=r"SLURM refused second.*invalid partition"):
         submit(NETWORK, second)
-    assert {element.state for element in outcome().values()} == {"not run"}
+    assert {status.state for status in outcome().values()} == {"not run"}
 
 
-def test_only_failed_elements_run_again_and_a_new_model_cannot_mix_in(models):
+def test_only_failed_shards_run_again_and_a_new_model_cannot_mix_in(models):
     shutil.copytree(models / "modal", "given")
     pl.concat([pl.read_csv("cases.csv").drop("case")] * 40).with_row_index("case").write_csv("many.csv")
     site(
@@ -137,11 +137,11 @@ def test_only_failed_elements_run_again_and_a_new_model_cannot_mix_in(models):
     command = ["predict", "given", "many.csv", "-o", "out", "--site", "site.yaml"]
     assert main(command) == 0
     found = outcome()
-    assert [element.state for element in found.values()] == ["done", "done", "failed", "done", "failed"]
+    assert [status.state for status in found.values()] == ["done", "done", "failed", "done", "failed"]
     assert "shards 2 of 4" in found["predict.gather", 0].cause and not Path("out/performance.csv").exists()
 
     Path("cured").touch()
-    assert main(command) == 0 and len(Ledger.find(Path("out")).read()["stages"][0]["jobs"]) == 1
+    assert main(command) == 0 and len(RunFolder.find(Path("out")).read()["stages"][0]["jobs"]) == 1
     require_done()
     cnnfd.predict("given", "many.csv", output="local")
     assert Path("out/performance.csv").read_bytes() == Path("local/performance.csv").read_bytes()
@@ -149,9 +149,9 @@ def test_only_failed_elements_run_again_and_a_new_model_cannot_mix_in(models):
     site(sbatch={"begin": "now+600"}, resources={"predict": {"shards": 2}})
     assert main([*command[:4], "later", *command[5:]]) == 0
     cnnfd.train("data.h5", output="given", seed=1)
-    for job in {job.partition("_")[0] for job in Ledger.find(Path("later")).live()}:
+    for job in {job.partition("_")[0] for job in RunFolder.find(Path("later")).queued_jobs()}:
         finished("scontrol", "update", f"JobId={job}", "StartTime=now")
-    assert all("has changed since" in element.cause for element in outcome("later").values())
+    assert all("has changed since" in status.cause for status in outcome("later").values())
 
 
 def test_a_campaign_runs_as_an_array_and_can_be_cancelled():
@@ -163,10 +163,10 @@ def test_a_campaign_runs_as_an_array_and_can_be_cancelled():
     site(resources={"simulate": {"shards": 3}})
     options = {"command": "./solver {case} {file} ../../../../go", "output": "out", "site": "site.yaml"}
     cnnfd.simulate("six.csv", **options)
-    wait_for(lambda: [element.state for element in cnnfd.status("out")] == ["running", "done", "done", "pending"])
+    wait_for(lambda: [status.state for status in cnnfd.status("out")] == ["running", "done", "done", "pending"])
     wait_for(Path("out/cases/case3/1").exists)
     assert len(cnnfd.cancel("out")) >= 2
-    assert [element.state for element in cnnfd.status("out")] == ["cancelled", "done", "done", "cancelled"]
+    assert [status.state for status in cnnfd.status("out")] == ["cancelled", "done", "done", "cancelled"]
     Path("go").touch()
     cnnfd.simulate("six.csv", **options)
     require_done()
@@ -211,7 +211,7 @@ def test_a_sweep_is_an_array_and_equal_seeds_give_equal_models():
     site(array_size=2)
     submit(NETWORK | {"epochs": 2, "sweep": {"seed": [0, 1], "copy": ["a", "b"]}, "output": "{seed}{copy}"})
     require_done()
-    assert len({element.job for element in outcome().values()}) == 2
+    assert len({status.job for status in outcome().values()}) == 2
     assert weights("out/0a") == weights("out/0b") != weights("out/1a") == weights("out/1b")
 
 

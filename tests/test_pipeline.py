@@ -13,7 +13,8 @@ import yaml
 from conftest import CNNFD, ROOT, finished, wait_for
 
 import cnnfd
-from cnnfd.batch import container, ledger
+from cnnfd.batch import container
+from cnnfd.batch.failures import explain_failure
 from cnnfd.batch.lease import leased
 from cnnfd.cli import main
 
@@ -36,7 +37,7 @@ def job_file(*steps, **site):
 
 
 def states():
-    return [(element.stage, element.state) for element in cnnfd.status("out")]
+    return [(status.step, status.state) for status in cnnfd.status("out")]
 
 
 def to_run():
@@ -94,7 +95,7 @@ def test_one_step_needs_no_list_and_a_sweep_fills_in_its_keys(archive):
         ([PREPROCESS, TRAIN | {"sweep": {"seed": [0, 1]}}], ["written twice"]),
         ([PREPROCESS, TRAIN | {"after": "later"}], ["no earlier step"]),
         ([PREPROCESS | {"name": "my data"}], ["letters, digits"]),
-        ([PREPROCESS | {"self": 1}], ["'self' is no setting"]),
+        ([PREPROCESS | {"self": 1}], ["'self' is not a setting"]),
         ([PREPROCESS | {"cases": "~nobody-at-all/cases.csv"}], ["no such file"]),
         (
             [PREPROCESS, TRAIN, {"job": "fleet", "model": "model", "builds": "machine.yaml", "output": "f"}],
@@ -209,5 +210,5 @@ def test_a_second_run_is_refused_while_the_first_lives_and_not_after(refused):
     ],
 )
 def test_causes_are_read_from_logs_and_accounts(log, account, cause):
-    state, found = ledger.diagnosis(log, account)
+    state, found = explain_failure(log, account)
     assert state == "failed" and cause in found

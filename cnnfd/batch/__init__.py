@@ -1,1 +1,1 @@
-"""Running independent items of work side by side. Nothing here knows what the work is."""
+"""Running work side by side: on ranks, in containers and through SLURM. Nothing here knows what the work is."""

@@ -9,34 +9,45 @@ from pathlib import Path
 
 from cnnfd.batch.site import Site
 
-PYTHON = "/opt/cnnfd/bin/python"
-MANY = 16  # folders under one top-level pair, beyond which their common parent is bound instead
+PYTHON = "/opt/cnnfd/bin/python"  # inside the image
+MOST_BINDS = 16  # under one folder such as /scratch/user. Beyond this, their common parent is bound instead
 
 
-def command(site: Site, paths: Iterable[Path], gpus: bool) -> list[str]:
-    """Up to and including Python. The environment passes through, since srun's ranks need it."""
+def python_in_image(site: Site, paths: Iterable[Path], gpus: bool) -> list[str]:
+    """Returns the words of a command that starts Python in the site's image, with these paths visible.
+
+    The environment passes through, since the ranks that srun starts need it.
+    """
     words = [site.apptainer, "exec", *site.apptainer_options, "--no-eval", "--no-home", "--pwd", "/"]
-    words += ["--nv"] * gpus
+    if gpus:
+        words.append("--nv")
     for folder in folders_to_bind([*paths, *site.binds]):
-        # --bind splits at commas and colons; --mount takes a line of CSV.
-        line = io.StringIO()
-        csv.writer(line, lineterminator="").writerow(
-            ["type=bind", f"source={folder.resolve()}", f"destination={folder}"]
-        )
-        words += ["--mount", line.getvalue()]
+        words += ["--mount", _mount_option(folder)]
     return [*words, str(site.image), PYTHON, "-I"]
 
 
+def _mount_option(folder: Path) -> str:
+    # --bind would split a path at its commas and colons. --mount takes a line of CSV, in which they can be quoted.
+    line = io.StringIO()
+    writer = csv.writer(line, lineterminator="")
+    writer.writerow(["type=bind", f"source={folder.resolve()}", f"destination={folder}"])
+    return line.getvalue()
+
+
 def folders_to_bind(paths: Iterable[Path]) -> list[Path]:
-    """The fewest folders that hold these absolute paths and whatever they link to."""
-    groups: dict[tuple[str, ...], set[Path]] = defaultdict(set)
+    """Returns a few folders, none inside another, that hold these absolute paths and whatever they link to."""
+    groups: dict[tuple[str, ...], set[Path]] = defaultdict(set)  # by their first two levels
     for path in paths:
         for place in (path, path.resolve()):
-            # The root would hide the image itself.
-            folder = place if place.is_dir() or len(place.parts) <= 2 else place.parent
+            # A file directly under / is bound by itself, since binding / would hide the image.
+            is_top_level = len(place.parts) <= 2
+            folder = place if place.is_dir() or is_top_level else place.parent
             groups[folder.parts[:3]].add(folder)
-    folders = set()
+    folders: set[Path] = set()
     for group in groups.values():
-        folders |= {Path(os.path.commonpath(list(group)))} if len(group) > MANY else group
-    folders -= {Path("/")}
-    return sorted(folder for folder in folders if not folders & set(folder.parents))
+        if len(group) > MOST_BINDS:
+            folders.add(Path(os.path.commonpath(list(group))))
+        else:
+            folders.update(group)
+    folders.discard(Path("/"))
+    return sorted(folder for folder in folders if folders.isdisjoint(folder.parents))

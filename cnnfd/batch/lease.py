@@ -1,7 +1,8 @@
-"""One command at a time in a folder. `flock` may hold on one node only; making a link is atomic everywhere.
+"""A lease lets one command at a time start a run in a folder, even from different nodes.
 
-Leases are numbered links, and only the highest counts. Taking over from a dead owner means making the next
-one, so two commands that both find it dead cannot both win.
+`flock` may hold on one node only, but making a symbolic link is atomic on every file system. So a lease is a link
+named lease.N, whose target is JSON text that describes its holder. Only the link with the highest N counts. To take
+over from a holder that has died, a command makes the next link, so two commands that both try cannot both succeed.
 """
 
 import json
@@ -16,38 +17,54 @@ import psutil
 from cnnfd.batch import slurm
 from cnnfd.errors import InputError
 
-FREE = "null"
+FREE = "null"  # the target of a link that says that nobody holds the folder
 
 
 def holder(folder: Path) -> dict[str, str] | None:
-    """The process that holds the folder, unless it is known to have ended."""
-    number = _latest(folder)
-    try:
-        owner: dict[str, str] | None = json.loads(os.readlink(folder / f"lease.{number}")) if number else None  # noqa: PTH115
-    except FileNotFoundError:  # replaced since it was listed
-        return holder(folder)
-    if owner is None:
+    """Returns the "host" and "pid" of the process that holds a folder, or None if it is free or its holder has died."""
+    number = _latest_number(folder)
+    if number == 0:
         return None
-    if owner["host"] == socket.gethostname():
-        return owner if _identity(int(owner["pid"])) == owner["started"] else None
-    if owner["job"] and (owner["job"] == os.environ.get("SLURM_JOB_ID") or not slurm.queued([owner["job"]], None)):
-        return None  # its job has ended, or was requeued and is now this one
+    try:
+        target = os.readlink(folder / f"lease.{number}")  # noqa: PTH115, since the target is text and not a path
+    except FileNotFoundError:  # a newer link has replaced it since the folder was listed
+        return holder(folder)
+    owner: dict[str, str] | None = json.loads(target)
+    if owner is None or _has_ended(owner):
+        return None
     return owner
+
+
+def _has_ended(owner: dict[str, str]) -> bool:
+    if owner["host"] == socket.gethostname():
+        return _start_time(int(owner["pid"])) != owner["started"]
+    if not owner["job"]:
+        return False  # a process on another host and outside SLURM cannot be seen from here
+    if owner["job"] == os.environ.get("SLURM_JOB_ID"):
+        return True  # its SLURM job was requeued, and is now this one
+    return not slurm.queued([owner["job"]], token=None)
 
 
 @contextmanager
 def leased(folder: Path) -> Iterator[None]:
+    """Holds the lease on a folder while the block runs, or refuses if another command holds it."""
     folder.mkdir(parents=True, exist_ok=True)
-    number, pid = _latest(folder) + 1, os.getpid()
-    if owner := holder(folder):
+    number = _latest_number(folder) + 1
+    owner = holder(folder)
+    if owner:
         raise InputError(
             f"{folder.parent}: process {owner['pid']} on {owner['host']} is using it. Wait for it, or choose another "
             f"output. If that process has gone, delete {folder / 'lease.*'}"
         )
-    us = {"host": socket.gethostname(), "pid": str(pid), "started": _identity(pid)}
+    this_process = {
+        "host": socket.gethostname(),
+        "pid": str(os.getpid()),
+        "started": _start_time(os.getpid()),
+        "job": os.environ.get("SLURM_JOB_ID", ""),
+    }
     try:
-        (folder / f"lease.{number}").symlink_to(json.dumps(us | {"job": os.environ.get("SLURM_JOB_ID", "")}))
-        is_ours = _latest(folder) == number
+        (folder / f"lease.{number}").symlink_to(json.dumps(this_process))
+        is_ours = _latest_number(folder) == number
     except FileExistsError:
         is_ours = False
     if not is_ours:
@@ -57,18 +74,27 @@ def leased(folder: Path) -> Iterator[None]:
     finally:
         (folder / f"lease.{number + 1}").symlink_to(FREE)
         for link in folder.glob("lease.*"):
-            if int(link.suffix[1:]) <= number:
+            if _number(link) <= number:
                 link.unlink(missing_ok=True)
 
 
-def _latest(folder: Path) -> int:
-    return max((int(link.suffix[1:]) for link in folder.glob("lease.*")), default=0)
+def _number(link: Path) -> int:
+    return int(link.suffix.removeprefix("."))
 
 
-def _identity(pid: int) -> str:
-    """Tells a process from a later one with its number. Relative to the boot, since the clock may be set."""
+def _latest_number(folder: Path) -> int:
+    return max((_number(link) for link in folder.glob("lease.*")), default=0)
+
+
+def _start_time(pid: int) -> str:
+    """Returns when a process started, which tells it from a later one with the same ID. It is empty if it has ended.
+
+    The time is counted from the boot, since the clock may be set in the meantime.
+    """
     try:
         process = psutil.Process(pid)
-        return "" if process.status() == psutil.STATUS_ZOMBIE else f"{process.create_time() - psutil.boot_time():.2f}"
+        if process.status() == psutil.STATUS_ZOMBIE:
+            return ""
+        return f"{process.create_time() - psutil.boot_time():.2f}"
     except psutil.NoSuchProcess:
         return ""

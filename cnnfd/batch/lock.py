@@ -1,4 +1,4 @@
-"""One job at a time for each output.
+"""A lock lets one job at a time write an output.
 
 The system releases the lock when its process ends, however it ends, so a killed job never blocks its rerun.
 A lease (lease.py) cannot promise that inside an image, where SLURM cannot be asked whether its owner still runs.
@@ -8,7 +8,6 @@ import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import takewhile
 from pathlib import Path
 
 from cnnfd.errors import InputError
@@ -17,11 +16,15 @@ from cnnfd.files import explaining_full_disk, require_folder
 
 @contextmanager
 def locked(output: Path, is_file: bool) -> Iterator[None]:
-    """Holds a job's output, a file or a folder, and refuses it if another job does. It leaves nothing behind."""
+    """Locks a job's output, a file or a folder, while the block runs, or refuses if another job has locked it.
+
+    Afterwards the lock file is removed, and so is any folder that was made only to hold it.
+    """
     folder = output.parent if is_file else output
     require_folder(folder)
-    path = folder.absolute() / (f".{output.name}.lock" if is_file else ".cnnfd.lock")
-    new_folders = list(takewhile(lambda parent: not parent.exists(), path.parents))
+    name = f".{output.name}.lock" if is_file else ".cnnfd.lock"
+    path = folder.absolute() / name
+    new_folders = [parent for parent in path.parents if not parent.exists()]
     descriptor = None
     with explaining_full_disk(folder):
         while descriptor is None:
@@ -31,13 +34,13 @@ def locked(output: Path, is_file: bool) -> Iterator[None]:
     finally:
         path.unlink(missing_ok=True)
         os.close(descriptor)
-        with suppress(OSError):  # unless the job was refused, they hold its results
+        with suppress(OSError):  # a folder that holds results is not empty, and stays
             for new in new_folders:
                 new.rmdir()
 
 
 def _try_lock(path: Path, output: Path) -> int | None:
-    """The open lock file; or None if its last owner removed it meanwhile, which calls for another try."""
+    """Returns the locked file's descriptor, or None if its last owner has just removed it and another try is needed."""
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     try:

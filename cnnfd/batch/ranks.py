@@ -4,10 +4,15 @@ import os
 import zlib
 from typing import Literal, NamedTuple
 
-# How several ranks share a job: not at all, by MPI, by DDP, or by leaving them to the program that it starts.
+# How a job uses several ranks.
+#   single  It cannot.
+#   mpi     It shares its tasks among them.
+#   torch   It trains a network on them, with PyTorch's distributed data parallelism (DDP).
+#   host    It runs once, outside any container, and leaves the ranks to the solver that it starts.
 Launch = Literal["single", "mpi", "torch", "host"]
 
-# Rank, size, and rank on this node. The innermost launcher comes first: mpiexec may run inside srun.
+# Each launcher's variables for the rank, the number of ranks, and the rank on this node.
+# The innermost launcher comes first, since mpiexec may run inside srun.
 LAUNCHERS = {
     "torchrun": ("RANK", "WORLD_SIZE", "LOCAL_RANK"),
     "Open MPI": ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"),
@@ -18,22 +23,31 @@ LAUNCHERS = {
 
 
 class Ranks(NamedTuple):
+    """The place of one process among all those of a job. The defaults describe a process that runs alone."""
+
     rank: int = 0
-    size: int = 1
-    local_rank: int = 0
+    size: int = 1  # the number of ranks
+    local_rank: int = 0  # the rank among those on this node
     launcher: str | None = None
 
 
 def launched() -> Ranks:
+    """Returns this process's rank and the number of ranks, as its launcher has set them in the environment."""
     for launcher, names in LAUNCHERS.items():
-        if all(name in os.environ for name in names) and not (launcher == "srun" and _is_interactive()):
-            rank, size, local_rank = (int(os.environ[name]) for name in names)
-            return Ranks(rank, size, local_rank, launcher)
+        if not all(name in os.environ for name in names):
+            continue
+        if launcher == "srun" and _is_interactive():
+            continue
+        rank, size, local_rank = [int(os.environ[name]) for name in names]
+        return Ranks(rank, size, local_rank, launcher)
     return Ranks()
 
 
 def _is_interactive() -> bool:
-    """The shell of 'srun --pty' is rank 0 alone. Ranks started from it inherit the variable, but no terminal."""
+    """Returns whether this process was typed into the shell of 'srun --pty', where it runs alone.
+
+    Real ranks that are started from that shell inherit its variables too, but they have no terminal.
+    """
     if "SLURM_PTY_PORT" not in os.environ:
         return False
     import psutil
@@ -42,12 +56,15 @@ def _is_interactive() -> bool:
 
 
 def export_for_torch(ranks: Ranks) -> None:
-    """Sets what torchrun would have. Under mpiexec on several nodes the user must set MASTER_ADDR."""
+    """Sets MASTER_ADDR and MASTER_PORT, by which PyTorch's ranks find each other, unless they are set already.
+
+    Under mpiexec on several nodes the first node cannot be found out, so the user must set MASTER_ADDR.
+    """
     if ranks.launcher == "srun":
         from submitit.slurm.slurm import _parse_node_list
 
         os.environ.setdefault("MASTER_ADDR", _parse_node_list(os.environ["SLURM_STEP_NODELIST"])[0])
-    step = [os.environ.get(name, "") for name in ("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT")]
+    slurm_step = [os.environ.get(name, "") for name in ("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT")]
     os.environ.setdefault("MASTER_ADDR", "localhost")
-    # Below the ports that Linux hands out by itself, and different for jobs that share a node.
-    os.environ.setdefault("MASTER_PORT", str(20_000 + zlib.crc32(" ".join(step).encode()) % 12_000))
+    # The port is below those that Linux hands out by itself, and differs between jobs that share a node.
+    os.environ.setdefault("MASTER_PORT", str(20_000 + zlib.crc32(" ".join(slurm_step).encode()) % 12_000))

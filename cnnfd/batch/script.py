@@ -1,4 +1,4 @@
-"""From a site and a request to the parts of a batch script. It needs no SLURM, and runs nothing."""
+"""Making the options, the set-up lines and the command of a batch script. This needs no SLURM, and runs nothing."""
 
 import shlex
 import sys
@@ -10,10 +10,10 @@ from cnnfd.batch import container
 from cnnfd.batch.ranks import Launch
 from cnnfd.batch.site import Queue, Resources, Site
 
-WARNING_SECONDS = 120  # SLURM may send the signal up to a minute earlier still
+WARNING_SECONDS = 120  # before the time limit. SLURM may send its signal up to a minute earlier still
 
-# Only this shell hears of the time limit: a signal would kill the helper that mounts the image, and the
-# image has no scontrol. Jobs resume from their files, so they need no warning.
+# Only the script's own shell gets the signal before the time limit. It would kill the process that mounts the
+# image, and the image has no scontrol. Jobs resume from their files, so they need no warning.
 REQUEUE = """\
 requeue() {{
     if [ "${{SLURM_RESTART_COUNT:-0}}" -lt {limit} ]; then
@@ -23,7 +23,8 @@ requeue() {{
     fi
 }}
 trap requeue USR1"""
-# A trap runs only between commands or during a wait, and then ends that wait.
+# The shell runs a trap only between commands or during a wait, and the trap ends that wait. So the command runs in
+# the background, and the shell waits again until it has really ended.
 SUPERVISE = """\
 supervise() {
     "$@" &
@@ -39,58 +40,96 @@ supervise() {
 
 @dataclass(frozen=True)
 class Request:
+    """What one step asks of SLURM."""
+
     name: str
     resources: Resources
     launch: Launch
-    resumes: bool
+    resumes: bool  # whether it continues from its files, so that it is worth requeueing at its time limit
 
 
-def parameters(site: Site, request: Request, token: str, dependency: str, digest: str | None) -> dict[str, Any]:
-    """For submitit's SlurmExecutor. Jobs are held, so that a submission that fails halfway starts nothing."""
-    wanted = request.resources
-    options: dict[str, Any] = {
-        name: value == "true" or value for name, value in site.sbatch.items() if value != "false"
+def sbatch_parameters(
+    site: Site, request: Request, token: str, dependency: str, image_digest: str | None
+) -> dict[str, Any]:
+    """Returns the parameters for submitit's `SlurmExecutor`, which turns them into the head of the batch script.
+
+    `token` becomes the job's comment, and `dependency` its --dependency. The job records `image_digest` in its output.
+    """
+    resources = request.resources
+    queue = {name: getattr(resources, name) for name in Queue.model_fields}
+    return queue | {
+        "job_name": f"cnnfd-{request.name}",
+        "comment": token,
+        "time": resources.time,
+        "nodes": resources.nodes,
+        "ntasks_per_node": resources.ranks_per_node,
+        "cpus_per_task": resources.cpus,
+        "mem": resources.memory,
+        "dependency": dependency or None,
+        "array_parallelism": site.array_throttle,
+        "wckey": None,  # some sites refuse submitit's default
+        "stderr_to_stdout": True,
+        "use_srun": False,  # `python_command` has its own srun
+        "setup": _setup_lines(site, request, image_digest),
+        "additional_parameters": _other_options(site, resources),
     }
-    options |= {"hold": True, "kill-on-invalid-dep": "yes", "ntasks": wanted.tasks}
-    options["signal"] = f"B:USR1@{min(WARNING_SECONDS, 15 * wanted.time)}"
-    options |= {"requeue": True} if site.requeues else {}
-    options |= {"gpus-per-node": ":".join(filter(None, (wanted.gpu_type, str(wanted.gpus))))} if wanted.gpus else {}
-    environment = {"OMP_NUM_THREADS": str(wanted.cpus), "POLARS_MAX_THREADS": str(wanted.cpus)}
-    environment["LOKY_MAX_CPU_COUNT"] = str(wanted.cpus)
+
+
+def _other_options(site: Site, resources: Resources) -> dict[str, Any]:
+    """Returns the options of sbatch that submitit has no parameter for. True stands for one that takes no value."""
+    options: dict[str, Any] = {}
+    for name, value in site.sbatch.items():
+        if value == "true":
+            options[name] = True
+        elif value != "false":
+            options[name] = value
+    options["hold"] = True  # so that a submission that fails halfway starts nothing
+    options["kill-on-invalid-dep"] = "yes"
+    options["ntasks"] = resources.total_ranks
+    quarter_of_time_limit = resources.time * 60 // 4
+    options["signal"] = f"B:USR1@{min(WARNING_SECONDS, quarter_of_time_limit)}"
+    if site.requeues > 0:
+        options["requeue"] = True
+    if resources.gpus > 0:
+        gpu_type = f"{resources.gpu_type}:" if resources.gpu_type else ""
+        options["gpus-per-node"] = f"{gpu_type}{resources.gpus}"
+    return options
+
+
+def _setup_lines(site: Site, request: Request, image_digest: str | None) -> list[str]:
+    """Returns the lines of shell that come before the command."""
+    cpus = str(request.resources.cpus)
+    environment = {"OMP_NUM_THREADS": cpus, "POLARS_MAX_THREADS": cpus, "LOKY_MAX_CPU_COUNT": cpus}
     if site.image and request.launch != "host":
         # Ranks in separate containers cannot read each other's memory.
         environment |= {"MPIR_CVAR_CH4_CMA_ENABLE": "0", "UCX_POSIX_USE_PROC_LINK": "n"}
-        environment |= {"CNNFD_IMAGE_DIGEST": digest} if digest else {}
-    setup = [*site.setup, *(f"module load {shlex.quote(module)} || exit" for module in site.modules)]
-    setup += [f"export {name}={shlex.quote(value)}" for name, value in environment.items()]
-    setup += [REQUEUE.format(limit=site.requeues) if request.resumes else "trap : USR1", SUPERVISE]
-    return {name: getattr(wanted, name) for name in Queue.model_fields} | {
-        "job_name": f"cnnfd-{request.name}",
-        "comment": token,
-        "time": wanted.time,
-        "nodes": wanted.nodes,
-        "ntasks_per_node": wanted.tasks // wanted.nodes,
-        "cpus_per_task": wanted.cpus,
-        "mem": wanted.memory,
-        "dependency": dependency or None,
-        "array_parallelism": site.array_throttle,
-        "wckey": None,  # some sites refuse submitit's
-        "stderr_to_stdout": True,
-        "use_srun": False,
-        "setup": setup,
-        "additional_parameters": options,
-    }
+        if image_digest:
+            environment["CNNFD_IMAGE_DIGEST"] = image_digest
+    lines = list(site.setup)
+    lines += [f"module load {shlex.quote(module)} || exit" for module in site.modules]
+    lines += [f"export {name}={shlex.quote(value)}" for name, value in environment.items()]
+    if request.resumes:
+        lines.append(REQUEUE.format(limit=site.requeues))
+    else:
+        lines.append("trap : USR1")  # the signal would otherwise end the shell
+    lines.append(SUPERVISE)
+    return lines
 
 
-def python(site: Site, request: Request, paths: list[Path]) -> str:
-    """The start of the script's one command. A solver is on the host, and may need srun for itself."""
-    wanted, interpreter = request.resources, [str(site.python or sys.executable), "-P"]
-    if request.launch == "host":
-        return shlex.join(["supervise", *interpreter])
+def python_command(site: Site, request: Request, paths: list[Path]) -> str:
+    """Returns the command that starts Python in the batch script. submitit adds the arguments.
+
+    If the site has an image, `paths` are made visible inside it.
+    """
+    resources = request.resources
+    python = [str(site.python or sys.executable), "-P"]
+    if request.launch == "host":  # a solver is installed outside the image, and may need srun for itself
+        return shlex.join(["supervise", *python])
     # Before SLURM 23.11 srun does not inherit --cpus-per-task.
-    srun = ["srun", f"--cpus-per-task={wanted.cpus}", "--kill-on-bad-exit=1"]
-    if wanted.tasks > 1:
-        srun += ["--label", f"--mpi={site.mpi if request.launch == 'mpi' else 'none'}"]
+    srun = ["srun", f"--cpus-per-task={resources.cpus}", "--kill-on-bad-exit=1"]
+    if resources.total_ranks > 1:
+        mpi = site.mpi if request.launch == "mpi" else "none"
+        srun += ["--label", f"--mpi={mpi}"]
     if site.image:
-        interpreter = container.command(site, paths, gpus=wanted.gpus > 0)
-    return shlex.join(["supervise", *srun, *interpreter])
+        python = container.python_in_image(site, paths, gpus=resources.gpus > 0)
+    return shlex.join(["supervise", *srun, *python])

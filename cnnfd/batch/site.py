@@ -9,8 +9,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_
 from cnnfd.files import home_expanded
 from cnnfd.schema import Section
 
-# What cnnfd sets itself, and would break if it were changed.
-OURS = "array chdir comment dependency error hold kill-on-invalid-dep ntasks ntasks-per-node output signal wrap"
+# The options of sbatch that a profile may not set, because cnnfd depends on its own values for them.
+RESERVED_OPTIONS = (
+    "array chdir comment dependency error hold kill-on-invalid-dep ntasks ntasks-per-node output signal wrap"
+)
 
 
 def _one_line(text: str) -> str:
@@ -20,83 +22,109 @@ def _one_line(text: str) -> str:
 
 
 def _minutes(value: Any) -> Any:
-    """SLURM reads 2:30 as two and a half minutes, which is seldom meant, so that form is refused."""
+    """Converts a time limit to minutes. SLURM reads 2:30 as 2.5 minutes, which is seldom meant, so that is refused."""
     if not isinstance(value, str) or value.strip().isdecimal():
         return value
-    if not (parts := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", value.strip())):
+    parts = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", value.strip())
+    if parts is None:
         raise ValueError("give minutes, HH:MM:SS or D-HH:MM:SS")
-    days, hours, minutes, seconds = (int(part or 0) for part in parts.groups())
-    return (days * 24 + hours) * 60 + minutes + (seconds > 0)
+    days, hours, minutes, seconds = [int(part) for part in parts.groups(default="0")]
+    if seconds > 0:
+        minutes += 1
+    return (days * 24 + hours) * 60 + minutes
 
 
 def _memory(text: str) -> str:
-    if not (parts := re.fullmatch(r"(\d+) ?([MGT])i?B?", text.upper().replace("IB", "B"))):
+    """Converts an amount such as "16 GiB" or "16gb" to SLURM's form, "16G"."""
+    parts = re.fullmatch(r"(\d+) ?([MGT])(?:I?B)?", text.upper())
+    if parts is None:
         raise ValueError("give a whole number with its unit, such as 16G")
     return "".join(parts.groups())
 
 
-Word = Annotated[str, AfterValidator(_one_line)]
+OneLine = Annotated[str, AfterValidator(_one_line)]
 
 
 class Queue(Section):
-    partition: Word | None = None
-    account: Word | None = None
-    qos: Word | None = None
-    constraint: Word | None = None
+    """Where a job waits and who pays for it. Each key is the option of sbatch that has the same name."""
+
+    partition: OneLine | None = None
+    account: OneLine | None = None
+    qos: OneLine | None = None
+    constraint: OneLine | None = None
 
 
 class Resources(Queue):
+    """What a step asks for, as it is written under 'resources' in a job file or a site profile."""
+
     nodes: PositiveInt = 1
-    ranks: PositiveInt | None = None  # in all; by default one a node
+    ranks: PositiveInt | None = None  # in all; by default one on each node
     cpus: PositiveInt = 1  # for each rank
     gpus: int = Field(default=0, ge=0)  # on each node
-    gpu_type: Word | None = None
+    gpu_type: OneLine | None = None
     memory: Annotated[str, AfterValidator(_memory)] | None = None  # on each node
     time: Annotated[PositiveInt, BeforeValidator(_minutes)] = 60  # minutes
     shards: PositiveInt = 1
 
     @property
-    def tasks(self) -> int:
+    def total_ranks(self) -> int:
+        """The number of ranks on all nodes together, which is sbatch's --ntasks."""
         return self.ranks or self.nodes
+
+    @property
+    def ranks_per_node(self) -> int:
+        """The number of ranks on each node."""
+        return self.total_ranks // self.nodes
 
 
 class Site(Queue):
-    gpu_partition: Word | None = None  # for steps that ask for GPUs and name no partition
-    modules: tuple[Word, ...] = ()
+    """The content of a site profile."""
+
+    gpu_partition: OneLine | None = None  # for steps that ask for GPUs and name no partition
+    modules: tuple[OneLine, ...] = ()
     setup: tuple[str, ...] = ()  # lines of shell
     image: Path | None = None
-    apptainer: Word = "apptainer"
-    apptainer_options: tuple[Word, ...] = ()
+    apptainer: OneLine = "apptainer"
+    apptainer_options: tuple[OneLine, ...] = ()
     binds: tuple[Path, ...] = ()
     python: Path | None = None  # for what runs outside the image
-    mpi: Word = "pmi2"
+    mpi: OneLine = "pmi2"
     array_size: PositiveInt = 1000
     array_throttle: PositiveInt = 100
     requeues: int = Field(default=10, ge=0)
-    sbatch: dict[Annotated[str, Field(pattern=r"^[a-z][a-z-]*$")], Word] = Field(default_factory=dict)
+    sbatch: dict[Annotated[str, Field(pattern=r"^[a-z][a-z-]*$")], OneLine] = Field(default_factory=dict)
     resources: dict[str, Resources] = Field(default_factory=dict)
 
     @model_validator(mode="after")
-    def _leaves_ours_alone(self) -> Self:
-        if taken := set(self.sbatch) & set(OURS.split()):
-            raise ValueError(f"cnnfd sets --{min(taken)} itself: remove it from 'sbatch'")
+    def _check_no_reserved_options(self) -> Self:
+        for option in RESERVED_OPTIONS.split():
+            if option in self.sbatch:
+                raise ValueError(f"cnnfd sets --{option} itself: remove it from 'sbatch'")
         return self
 
-    def resources_for(self, kinds: list[str], own: Resources) -> Resources:
-        """Each later kind's entry overrides the earlier ones, and a step's own overrides them all."""
-        layers = [self.resources.get(kind, Resources()) for kind in ("default", *kinds)] + [own]
+    def resources_for(self, entries: list[str], own: Resources) -> Resources:
+        """Returns a step's resources, given its `own` and the names of the profile's `entries` that apply to it.
+
+        They are merged key by key: first the entry 'default', then `entries` in order, and last `own`.
+        """
+        default = self.resources.get("default", Resources())
+        specific = [self.resources.get(entry, Resources()) for entry in entries]
+        specific.append(own)
         chosen = {name: getattr(self, name) for name in Queue.model_fields}
-        for layer in layers:
+        for layer in (default, *specific):
             chosen |= {name: getattr(layer, name) for name in layer.model_fields_set}
-        if chosen.get("gpus") and self.gpu_partition and not any(layer.partition for layer in layers[1:]):
+        names_a_partition = any(layer.partition for layer in specific)
+        if chosen.get("gpus") and self.gpu_partition and not names_a_partition:
             chosen["partition"] = self.gpu_partition
         return Resources(**chosen)
 
-    def anchored(self, folder: Path) -> "Site":
-        """With paths that were relative to the profile made absolute."""
+    def with_absolute_paths(self, folder: Path) -> "Site":
+        """Returns a copy whose paths are absolute. Relative ones are taken to start from `folder`."""
 
         def absolute(path: Path | None) -> Path | None:
-            return path and (folder / home_expanded(path)).absolute()
+            if path is None:
+                return None
+            return (folder / home_expanded(path)).absolute()
 
-        paths = {"image": absolute(self.image), "python": absolute(self.python)}
-        return self.model_copy(update=paths | {"binds": tuple(map(absolute, self.binds))})
+        binds = tuple(absolute(path) for path in self.binds)
+        return self.model_copy(update={"image": absolute(self.image), "python": absolute(self.python), "binds": binds})

@@ -1,4 +1,7 @@
-"""Asking SLURM about jobs, and releasing or cancelling them."""
+"""Asking SLURM about jobs, and releasing or cancelling them.
+
+A job ID is text, such as "812" for a plain job or "812_3" for a member of a job array.
+"""
 
 import os
 import shutil
@@ -10,59 +13,88 @@ from cnnfd.errors import JobError
 TIMEOUT = 120  # seconds
 
 
-class Live(NamedTuple):
-    state: str
-    reason: str
+class QueuedJob(NamedTuple):
+    """What squeue says of a job that is pending or running."""
+
+    state: str  # such as PENDING or RUNNING
+    reason: str  # why it is pending, such as Priority or Dependency
 
 
-def queued(jobs: list[str], token: str | None) -> dict[str, Live]:
-    """Those of `jobs` that are pending or running. The token tells ours from later ones with the same number."""
-    if not jobs:
+def array_id(job_id: str) -> str:
+    """Returns the ID of the whole job array that a job belongs to. A plain job's ID stays as it is."""
+    return job_id.partition("_")[0]
+
+
+def queued(job_ids: list[str], token: str | None) -> dict[str, QueuedJob]:
+    """Returns those of these jobs, and of their arrays, that are pending or running, by job ID.
+
+    SLURM uses IDs again. With a `token`, only the jobs that have it as their comment count.
+    """
+    if not job_ids:
         return {}
     try:
-        lines = _call("squeue", "--noheader", "--array", "--format=%i|%T|%k|%r", f"--jobs={_roots(jobs)}")
+        lines = _call("squeue", "--noheader", "--array", "--format=%i|%T|%k|%r", f"--jobs={_id_list(job_ids)}")
     except JobError as error:
         if "Invalid job id" in str(error):  # SLURM has forgotten the only job that was asked for
             return {}
         raise
-    found = (line.split("|", 3) for line in lines if line.count("|") >= 3)
-    return {job: Live(state, reason) for job, state, comment, reason in found if token in (None, comment)}
+    jobs = {}
+    for line in lines:
+        if line.count("|") < 3:
+            continue
+        job_id, state, comment, reason = line.split("|", 3)
+        if token is None or token == comment:
+            jobs[job_id] = QueuedJob(state, reason)
+    return jobs
 
 
-def endings(jobs: list[str]) -> dict[str, str]:
-    """Each job's final state, where the site keeps accounts."""
+def final_states(job_ids: list[str]) -> dict[str, str]:
+    """Returns each job's state according to sacct, such as TIMEOUT. It is empty if the cluster has no accounting."""
     try:
         lines = _call(
-            "sacct", "--noheader", "--parsable2", "--allocations", "--format=JobID,State", f"--jobs={_roots(jobs)}"
+            "sacct", "--noheader", "--parsable2", "--allocations", "--format=JobID,State", f"--jobs={_id_list(job_ids)}"
         )
     except JobError:
         return {}
-    return {job: state for job, _, state in (line.partition("|") for line in lines)}
+    states = {}
+    for line in lines:
+        job_id, _, state = line.partition("|")
+        states[job_id] = state
+    return states
 
 
-def release(jobs: list[str]) -> None:
-    if jobs:
-        _call("scontrol", "release", _roots(jobs))
+def release(job_ids: list[str]) -> None:
+    """Lets these held jobs start, with the whole of their arrays."""
+    if job_ids:
+        _call("scontrol", "release", _id_list(job_ids))
 
 
-def cancel(jobs: list[str]) -> None:
-    if jobs:
-        _call("scancel", *_roots(jobs).split(","))
+def cancel(job_ids: list[str]) -> None:
+    """Cancels these jobs, with the whole of their arrays."""
+    if job_ids:
+        _call("scancel", *_array_ids(job_ids))
 
 
-def _roots(jobs: list[str]) -> str:
-    return ",".join(dict.fromkeys(job.partition("_")[0] for job in jobs))
+def _array_ids(job_ids: list[str]) -> list[str]:
+    return list(dict.fromkeys(array_id(job_id) for job_id in job_ids))
+
+
+def _id_list(job_ids: list[str]) -> str:
+    return ",".join(_array_ids(job_ids))
 
 
 def _call(*words: str) -> list[str]:
-    if shutil.which(words[0]) is None:
-        raise JobError(f"there is no {words[0]} here. Run this on the cluster's login node, outside any container")
+    """Runs one of SLURM's programs, and returns the lines that it prints."""
+    program = words[0]
+    if shutil.which(program) is None:
+        raise JobError(f"there is no {program} here. Run this on the cluster's login node, outside any container")
     # A user's own defaults, such as SQUEUE_STATES, would hide jobs.
-    environment = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SACCT_", "SCANCEL_"))}
+    user_defaults = ("SQUEUE_", "SACCT_", "SCANCEL_")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(user_defaults)}
     try:
         done = subprocess.run(words, capture_output=True, text=True, errors="replace", env=environment, timeout=TIMEOUT)
     except subprocess.TimeoutExpired:
-        raise JobError(f"{words[0]} gave no answer in {TIMEOUT} s. Try again when SLURM is back") from None
-    if done.returncode:
-        raise JobError(f"{words[0]} failed: {done.stderr.strip()}")
+        raise JobError(f"{program} gave no answer in {TIMEOUT} s. Try again when SLURM is back") from None
+    if done.returncode != 0:
+        raise JobError(f"{program} failed: {done.stderr.strip()}")
     return done.stdout.splitlines()

@@ -1,4 +1,7 @@
-"""Queueing through submitit. It is handed only the path of a frozen stage, and its results are not read."""
+"""Calling sbatch through the library submitit.
+
+submitit is handed only a function, the path of a step's file and some numbers. The results that it stores are not read.
+"""
 
 import os
 from collections.abc import Callable
@@ -11,33 +14,47 @@ from submitit.helpers import clean_env
 
 from cnnfd.errors import InputError
 
-WAY_TO_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
+# sbatch needs these to reach the cluster, so they are kept when SLURM's other variables are cleared.
+CONNECTION_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
 
 
 class Executor(SlurmExecutor):
-    @classmethod
-    def affinity(cls) -> int:
-        return 2  # a script can be written without SLURM
+    """Writes and submits the batch script of one step."""
 
     @classmethod
-    def of(cls, folder: Path, python: str, parameters: dict[str, Any]) -> "Executor":
+    def affinity(cls) -> int:
+        """Tells submitit that SLURM is always available, so that a dry run can write scripts without it."""
+        return 2
+
+    @classmethod
+    def create(cls, folder: Path, python: str, parameters: dict[str, Any]) -> "Executor":
+        """Returns an executor that keeps its scripts and logs in `folder`. script.py makes the other two arguments."""
         executor = cls(folder, python=python)
         executor.update_parameters(**parameters)
         return executor
 
-    def script(self, tasks: int) -> str:
-        array = Executor(self.folder, python=self.python)
-        array.parameters = self.parameters | ({"map_count": tasks} if tasks > 1 else {})
-        return array._make_submission_file_text(self._submitit_command_str, "")
+    def script(self, members: int) -> str:
+        """Returns the text of the batch script for a job array with this many members, or for a plain job if 1."""
+        copy = Executor(self.folder, python=self.python)
+        copy.parameters = dict(self.parameters)
+        if members > 1:
+            copy.parameters["map_count"] = members
+        return copy._make_submission_file_text(self._submitit_command_str, "")
 
-    def queue(self, function: Callable[[str, list[int]], None], stage: Path, packs: list[list[int]]) -> list[str]:
-        """One task for each pack of elements. Returns their job numbers."""
-        kept = {name: os.environ[name] for name in WAY_TO_THE_CLUSTER if name in os.environ}
+    def queue(self, function: Callable[[str, list[int]], None], step_file: Path, groups: list[list[int]]) -> list[str]:
+        """Submits a job array whose members each call `function(step_file, group)`, and returns their job IDs."""
+        connection = {name: os.environ[name] for name in CONNECTION_VARIABLES if name in os.environ}
         try:
             with clean_env():  # exported SBATCH_ variables would override the script
-                os.environ.update(kept)
-                jobs = self.map_array(function, [str(stage)] * len(packs), packs)
+                os.environ.update(connection)
+                jobs = self.map_array(function, [str(step_file)] * len(groups), groups)
         except FailedJobError as error:
-            said = [line for line in f"{error}\n{error.__cause__}".splitlines() if line.startswith("sbatch: ")]
-            raise InputError(f"{'; '.join(dict.fromkeys(said)) or error}") from None
+            raise InputError(_sbatch_message(error)) from None
         return [job.job_id for job in jobs]
+
+
+def _sbatch_message(error: FailedJobError) -> str:
+    """Picks sbatch's own lines out of submitit's error, each of them once."""
+    lines = f"{error}\n{error.__cause__}".splitlines()
+    from_sbatch = dict.fromkeys(line for line in lines if line.startswith("sbatch: "))
+    return "; ".join(from_sbatch) or str(error)

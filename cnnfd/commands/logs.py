@@ -1,3 +1,5 @@
+"""The job `logs`, which prints the ends of the logs of a run."""
+
 from __future__ import annotations
 
 import shutil
@@ -19,31 +21,43 @@ class Logs:
     folder: Path
     """The output of 'run', or of a job that was given --site."""
     step: str | None = None
-    """Only this step's."""
+    """Print only the logs of the step with this name."""
     _: KW_ONLY
     lines: PositiveInt = 40
-    """How many lines of each."""
+    """How many lines of each log to print."""
 
 
 def run(settings: Logs) -> dict[Path, str]:
-    from cnnfd.batch.ledger import Ledger
+    """Returns the last lines of each chosen log, by its path."""
+    from cnnfd.batch.run_folder import RunFolder
+    from cnnfd.batch.run_status import read_status
 
-    elements = Ledger.find(settings.folder).elements(ask_slurm=shutil.which("squeue") is not None)
-    names = list(dict.fromkeys(element.stage for element in elements))
-    if settings.step not in (None, *names):
-        raise InputError(
-            f"the run has no step '{settings.step}', only {listing(names)}.{did_you_mean(settings.step or '', names)}"
-        )
-    chosen = [e for e in elements if (e.stage == settings.step if settings.step else e.state == "failed")] or elements
+    has_slurm = shutil.which("squeue") is not None
+    statuses = read_status(RunFolder.find(settings.folder), ask_slurm=has_slurm)
+    if settings.step is None:
+        failed = [status for status in statuses if status.state == "failed"]
+        chosen = failed or statuses
+    else:
+        chosen = [status for status in statuses if status.step == settings.step]
+        if not chosen:
+            names = dict.fromkeys(status.step for status in statuses)
+            raise InputError(
+                f"the run has no step '{settings.step}', only {listing(names)}.{did_you_mean(settings.step, names)}"
+            )
     tails = {}
-    for log in dict.fromkeys(element.log for element in chosen if element.log):
-        with log.open(errors="replace", encoding="utf-8") as file:
-            tails[log] = "".join(deque(file, settings.lines))
+    for status in chosen:
+        if status.log and status.log not in tails:
+            with status.log.open(errors="replace", encoding="utf-8") as file:
+                tails[status.log] = "".join(deque(file, maxlen=settings.lines))
     return tails
 
 
 def show(settings: Logs, tails: dict[Path, str]) -> None:
-    print("\n".join(f"==> {log} <==\n{text}" for log, text in tails.items()) or "Nothing has started yet.")
+    """Prints the end of each log under its path."""
+    if not tails:
+        print("Nothing has started yet.")
+    for log, text in tails.items():
+        print(f"==> {log} <==\n{text}")
 
 
 logs = Job(Logs, show, run=run)

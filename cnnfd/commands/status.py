@@ -1,6 +1,9 @@
+"""The job `status`, which reports the state of each step of a run."""
+
 from __future__ import annotations
 
 import time
+from collections import Counter
 from dataclasses import KW_ONLY
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +14,7 @@ from cnnfd.errors import JobError, listing
 from cnnfd.workflow.job import SETTINGS, Job
 
 if TYPE_CHECKING:
-    from cnnfd.batch.ledger import Element
+    from cnnfd.batch.run_status import InvocationStatus
 
 LONGEST_PAUSE = 30  # seconds between questions to SLURM
 
@@ -27,31 +30,50 @@ class Status:
     """First wait until nothing is pending or running, and fail unless every step is done."""
 
 
-def run(settings: Status) -> list[Element]:
-    from cnnfd.batch.ledger import Ledger
+def run(settings: Status) -> list[InvocationStatus]:
+    """Returns the status of every invocation of the run, after waiting for the run to end if that was asked for."""
+    from cnnfd.batch.run_folder import RunFolder
+    from cnnfd.batch.run_status import is_in_progress, read_status
 
-    ledger, start = Ledger.find(settings.folder), time.monotonic()
-    while settings.wait and ledger.is_moving():
-        time.sleep(min(1 + (time.monotonic() - start) / 20, LONGEST_PAUSE))
-    return ledger.elements()
+    folder = RunFolder.find(settings.folder)
+    start = time.monotonic()
+    while settings.wait and is_in_progress(folder):
+        # The longer the run has taken, the less often SLURM is asked.
+        waited = time.monotonic() - start
+        time.sleep(min(1 + waited / 20, LONGEST_PAUSE))
+    return read_status(folder)
 
 
-def show(settings: Status, elements: list[Element]) -> None:
-    groups: dict[tuple[str, str, str], list[Element]] = {}
-    for element in elements:
-        groups.setdefault((element.stage, element.state, element.cause), []).append(element)
-    width = max(len(element.stage) for element in elements)
-    for (stage, state, cause), members in groups.items():
-        total = sum(element.stage == stage for element in elements)
-        count = f"{len(members)} of {total}" * (total > 1)
-        which = f"({listing((member.label for member in members), 4)})" * (len(members) < total and state != "done")
-        jobs = dict.fromkeys(
-            member.job.partition("_")[0] for member in members if member.job and member.job[0].isdigit()
-        )
-        details = " ".join(filter(None, (count, which, f"job {listing(jobs)}" * bool(jobs))))
-        print(f"{stage:{width}}  {state:9}  {': '.join(filter(None, (details, cause)))}".rstrip())
-    if settings.wait and any(element.state != "done" for element in elements):
+def show(settings: Status, statuses: list[InvocationStatus]) -> None:
+    """Prints a line for each step, or several if its invocations differ. With --wait, fails unless all are done."""
+    groups: dict[tuple[str, str, str], list[InvocationStatus]] = {}
+    for one in statuses:
+        groups.setdefault((one.step, one.state, one.cause), []).append(one)
+    totals = Counter(one.step for one in statuses)
+    width = max(len(step) for step in totals)
+    for (step, state, cause), members in groups.items():
+        details = _describe_group(members, totals[step])
+        separator = ": " if details and cause else ""
+        print(f"{step:{width}}  {state:9}  {details}{separator}{cause}".rstrip())
+    if settings.wait and any(one.state != "done" for one in statuses):
         raise JobError(f"the run did not finish. See: cnnfd logs {settings.folder}")
+
+
+def _describe_group(members: list[InvocationStatus], total: int) -> str:
+    """Says which of a step's `total` invocations these are, as in "2 of 8 (shard 1, shard 5) job 812"."""
+    from cnnfd.batch.run_folder import LOCAL
+    from cnnfd.batch.slurm import array_id
+
+    words = []
+    if total > 1:
+        words.append(f"{len(members)} of {total}")
+    if len(members) < total and members[0].state != "done":
+        labels = [member.label for member in members]
+        words.append(f"({listing(labels, 4)})")
+    job_ids = [array_id(member.job) for member in members if member.job and member.job != LOCAL]
+    if job_ids:
+        words.append(f"job {listing(dict.fromkeys(job_ids))}")
+    return " ".join(words)
 
 
 status = Job(Status, show, run=run)

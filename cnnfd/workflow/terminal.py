@@ -1,4 +1,4 @@
-"""What jobs print. Users' text is never read as markup."""
+"""What jobs print: messages, tables and progress. Text from users is never read as markup."""
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,11 +12,14 @@ from rich.table import Table
 
 from cnnfd.batch.ranks import launched
 
-LOG_EVERY = 30  # seconds
+LOG_EVERY = 30  # seconds between lines of progress in a log
 
 
 class Advance(Protocol):
-    def __call__(self, done: int, total: int, status: str = "") -> None: ...
+    """The function through which a job reports its progress."""
+
+    def __call__(self, done: int, total: int, status: str = "") -> None:
+        """Reports that `done` of `total` items are finished. `status` is shown after the count."""
 
 
 def _console(stderr: bool = False) -> Console:
@@ -24,22 +27,26 @@ def _console(stderr: bool = False) -> Console:
 
 
 def say(text: str) -> None:
+    """Prints a result on standard output."""
     _console().print(text, soft_wrap=True)
 
 
 def note(text: str) -> None:
+    """Prints a remark about progress on standard error, from rank 0 only."""
     if launched().rank == 0:
         _console(stderr=True).print(text, soft_wrap=True, style="dim")
 
 
 def warn(text: str) -> None:
+    """Prints a warning on standard error."""
     _console(stderr=True).print(text, soft_wrap=True, style="yellow")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Prints a table of text on standard output, with the first column aligned left and the others right."""
     grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for index, name in enumerate(header):
-        grid.add_column(name, justify="right" if index else "left", overflow="fold")
+        grid.add_column(name, justify="left" if index == 0 else "right", overflow="fold")
     for row in rows:
         grid.add_row(*row)
     _console().print(grid)
@@ -47,24 +54,22 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 @contextmanager
 def progress(title: str) -> Iterator[Advance]:
-    """A live bar on a terminal. In a batch job's log, a line now and then."""
-    console, logged, is_leader = _console(stderr=True), time.monotonic(), launched().rank == 0
-    columns = (TextColumn(title), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    """Yields a function to report progress with. Rank 0 shows it as a bar on a terminal, or as lines in a log."""
+    console = _console(stderr=True)
+    is_first_rank = launched().rank == 0
+    shows_bar = is_first_rank and console.is_terminal
+    writes_lines = is_first_rank and not console.is_terminal
+    last_line_at = time.monotonic()
     status_column = TextColumn("{task.description}", markup=False)
-    with Progress(
-        *columns,
-        status_column,
-        console=console,
-        transient=True,
-        disable=not (is_leader and console.is_terminal),
-    ) as bar:
+    columns = (TextColumn(title), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), status_column)
+    with Progress(*columns, console=console, transient=True, disable=not shows_bar) as bar:
         task = bar.add_task("", total=None)
 
         def advance(done: int, total: int, status: str = "") -> None:
-            nonlocal logged
+            nonlocal last_line_at
             bar.update(task, completed=done, total=total, description=status)
-            if is_leader and not console.is_terminal and time.monotonic() > logged + LOG_EVERY:
-                logged = time.monotonic()
+            if writes_lines and time.monotonic() > last_line_at + LOG_EVERY:
+                last_line_at = time.monotonic()
                 console.print(f"{title} {done}/{total} {status}".rstrip(), soft_wrap=True)
 
         yield advance

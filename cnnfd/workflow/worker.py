@@ -1,4 +1,4 @@
-"""Running one element of a stage, here or inside a batch job, and recording what it read and wrote."""
+"""Running one invocation, here or inside a SLURM job, and recording what it read and wrote."""
 
 import json
 import os
@@ -8,91 +8,91 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from cnnfd.batch.ledger import Ledger, start_line
 from cnnfd.batch.ranks import launched
-from cnnfd.errors import InputError, JobError, account_of, listing
-from cnnfd.files import RECORD, digest, stamp, write_json
-from cnnfd.workflow.job import Job
-from cnnfd.workflow.pipeline import GATHER, Element, job_named
+from cnnfd.batch.run_folder import RunFolder, start_line
+from cnnfd.errors import JobError, account_of, exit_status, listing
+from cnnfd.files import write_json
+from cnnfd.workflow.definition import JobDefinition
+from cnnfd.workflow.registry import find_job
+from cnnfd.workflow.steps import GATHER, GATHER_SUFFIX, Invocation, file_stamps, input_stamps
 
 
-def stamps(paths: list[Path]) -> dict[str, str]:
-    """A short stamp for each file, and for each file directly in a folder."""
-    files: list[Path] = []
-    for path in paths:
-        inside = (file for file in sorted(path.glob("[!.]*")) if file.is_file() and file.name != RECORD)
-        files += inside if path.is_dir() else [path]
-    return {str(file): digest(stamp(file)) for file in files}
-
-
-def input_stamps(job: Job[..., Any], element: Element) -> dict[str, str]:
-    indirect = digest([stamp(path) for path in job.also_reads(element.settings)])
-    return stamps(element.inputs) | {"the files that its table names": indirect}
-
-
-def carry_out(job: Job[..., Any], element: Element, ledger: Ledger, stage: str, number: int) -> None:
-    inputs, settings, outputs = input_stamps(job, element), element.settings, {}
-    if element.is_shard:
+def invoke(job: JobDefinition[..., Any], invocation: Invocation, folder: RunFolder, step: str, number: int) -> None:
+    """Runs invocation `number` of the step named `step`. If it succeeds, that is recorded in the run's folder."""
+    settings = invocation.settings
+    inputs = input_stamps(job, invocation)
+    outputs = {}
+    if invocation.is_shard:
         assert job.plan
-        job.work_on(job.plan(settings), element.shard, element.shards)
+        job.run_tasks(job.plan(settings), invocation.shard, invocation.shards)
     else:
-        if element.shard == GATHER:
+        if invocation.shard == GATHER:
             with job.locked(settings):
-                result = _gather(job, element, ledger, stage)
+                result = _gather(job, invocation, folder, step)
         else:
             result = job.run(settings)
-        if launched().rank:
+        if launched().rank > 0:
             return
         job.show(settings, result)
-        # Linked files are inputs, but only the result knows of them.
-        outputs = stamps([settings.output, *getattr(result, "linked", [])])
-    write_json(ledger.done_file(stage, number), {"key": element.key, "inputs": inputs, "outputs": outputs})
+        # The files that solutions link to, such as grids, are really inputs. But only the result knows of them.
+        linked = getattr(result, "linked", [])
+        outputs = file_stamps([invocation.output, *linked])
+    write_json(folder.done_file(step, number), {"key": invocation.key, "inputs": inputs, "outputs": outputs})
 
 
-def _gather(job: Job[..., Any], element: Element, ledger: Ledger, stage: str) -> Any:
+def _gather(job: JobDefinition[..., Any], invocation: Invocation, folder: RunFolder, step: str) -> Any:
     assert job.plan
-    work = job.plan(element.settings)
-    if missing := sorted({number % element.shards for number in work.missing}):
-        for shard in missing:
-            ledger.done_file(stage.removesuffix(".gather"), shard).unlink(missing_ok=True)
+    work = job.plan(invocation.settings)
+    unfinished_shards = sorted({task % invocation.shards for task in work.missing})
+    if unfinished_shards:
+        for shard in unfinished_shards:
+            folder.done_file(step.removesuffix(GATHER_SUFFIX), shard).unlink(missing_ok=True)
         raise JobError(
-            f"shards {listing(map(str, missing))} of {element.shards} have no results for the present inputs, "
-            "so nothing was gathered. Submit again to run just those"
+            f"shards {listing(map(str, unfinished_shards))} of {invocation.shards} have no results for the present "
+            "inputs, so nothing was gathered. Submit again, and only those shards will run"
         )
     return work.finish()
 
 
-def work(frozen: str, numbers: list[int]) -> None:
-    """What a batch job runs. One element's failure does not stop the others, unless ranks share them."""
+def run_in_slurm_job(step_file: str, numbers: list[int]) -> None:
+    """Runs some of the invocations in a step's file. This is the function that every SLURM job calls.
+
+    If one fails, the others still run, and the process then exits with an error. On several ranks it exits at once.
+    """
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # submitit ignores it, which would only delay a cancellation
-    stage, ledger = json.loads(Path(frozen).read_bytes()), Ledger(Path(frozen).parents[1])
+    step = json.loads(Path(step_file).read_bytes())
+    folder = RunFolder(Path(step_file).parents[1])
     status = 0
     for number in numbers:
-        if ledger.done(stage["name"], number):  # before the job was requeued
+        if folder.read_done(step["name"], number):  # it finished before the job was requeued
             continue
         if launched().rank == 0:
-            print(start_line(stage["name"], number), flush=True)
+            print(start_line(step["name"], number), flush=True)
         try:
-            _thawed(stage, ledger, number)
+            _invoke_stored(step, folder, number)
         except Exception as error:
             print(account_of(error), file=sys.stderr, flush=True)
-            status = 2 if isinstance(error, InputError) else 1
+            status = exit_status(error)
             if launched().size > 1:
-                os._exit(status)  # an orderly exit could wait for the other ranks
+                os._exit(status)  # an orderly exit could wait for the other ranks for ever
     if status:
         sys.exit(status)
 
 
-def _thawed(stage: dict[str, Any], ledger: Ledger, number: int) -> None:
-    if stage["version"] != version("cnnfd"):
+def _invoke_stored(step: dict[str, Any], folder: RunFolder, number: int) -> None:
+    """Runs an invocation as it was stored at submission, unless cnnfd or an input has changed since."""
+    if step["version"] != version("cnnfd"):
         raise JobError(
-            f"cnnfd {stage['version']} submitted this job, and {version('cnnfd')} is running it. Use one version"
+            f"cnnfd {step['version']} submitted this job, but cnnfd {version('cnnfd')} is running it. "
+            "Install the same version on the login node as in the image"
         )
-    job, stored = job_named(stage["job"]), stage["elements"][number]
-    element = Element("", job.checked(**stored["settings"]), stored["shard"], stored["shards"])
-    if job.launch(element.settings) == "host":  # only a solver's command has relative paths
-        os.chdir(stage["folder"])
-    now = stamps(element.inputs)
-    if changed := [path for path, then in stored["inputs"].items() if now.get(path) != then]:
-        raise JobError(f"{changed[0]} has changed since the job was submitted. Submit it again")
-    carry_out(job, element, ledger, stage["name"], number)
+    job = find_job(step["job"])
+    stored = step["elements"][number]
+    invocation = Invocation("", job.checked(**stored["settings"]), stored["shard"], stored["shards"])
+    if job.launch(invocation.settings) == "host":  # only a solver's command still has relative paths
+        os.chdir(step["folder"])
+    stamps_now = file_stamps(invocation.inputs)
+    for path, stamp_at_submission in stored["inputs"].items():
+        if stamps_now.get(path) != stamp_at_submission:
+            raise JobError(f"{path} has changed since the job was submitted. Submit it again")
+    invoke(job, invocation, folder, step["name"], number)
