@@ -21,28 +21,32 @@ WATCH_EVERY = 0.2  # seconds
 
 @dataclass
 class Pool:
-    """Tasks run here until the rest look long enough to repay starting processes."""
+    """Runs tasks in this process at first, and on several processes once the rest look long enough to repay that."""
 
-    workers: int | None = None  # by default, one a core
-    rounds: int = 1  # how many lists of tasks it expects
+    workers: int | None = None  # the most processes to use; by default, one for each core
+    rounds: int = 1  # how many times `run` will be called, for the estimate of the work that is left
     _is_worthwhile: bool = field(default=False, init=False)
 
     def run(self, tasks: Sequence[Callable[[], Result]]) -> Iterator[Result]:
-        """Their results, in order."""
+        """Calls each task and yields the results in order. The tasks and their results must be picklable."""
         for done, task in enumerate(tasks):
             if self._is_worthwhile and self.workers != 1 and len(tasks) - done > 1:
-                yield from _on_processes(tasks[done:], self.workers, len(tasks))
+                yield from _run_on_processes(tasks[done:], self.workers, len(tasks))
                 return
             start = time.perf_counter()
             result = task()
-            self._is_worthwhile |= (time.perf_counter() - start) * (self.rounds * len(tasks) - done - 1) > WORTH_A_POOL
+            seconds = time.perf_counter() - start
+            tasks_left = self.rounds * len(tasks) - done - 1
+            if seconds * tasks_left > WORTH_A_POOL:
+                self._is_worthwhile = True
             yield result
 
 
-def _on_processes(tasks: Sequence[Callable[[], Result]], workers: int | None, most: int) -> Iterator[Result]:
+def _run_on_processes(tasks: Sequence[Callable[[], Result]], workers: int | None, most: int) -> Iterator[Result]:
     from joblib import Parallel, cpu_count, delayed
 
-    count, here = min(workers or cpu_count(), most), Path.cwd()
+    count = min(workers or cpu_count(), most)
+    here = Path.cwd()
     pool = Parallel(count, return_as="generator", initializer=end_with_parent, initargs=(os.getpid(),))
     try:
         with _safe_path():
@@ -68,7 +72,7 @@ def end_with_parent(parent: int) -> None:
 
 @contextmanager
 def _safe_path() -> Iterator[None]:
-    """Or a process that starts would import the user's own numpy.py or random.py from the working folder."""
+    """Keeps new processes from importing a user's own numpy.py or random.py from the working folder."""
     before = os.environ.get("PYTHONSAFEPATH", "")
     os.environ["PYTHONSAFEPATH"] = "1"
     try:
@@ -78,14 +82,17 @@ def _safe_path() -> Iterator[None]:
 
 
 def _in_folder(folder: Path, task: Callable[[], Result]) -> Result:
-    """A process outlives its pool, and the caller may have moved since it started."""
+    """Runs a task in `folder`. Processes are used again, and the caller may have changed folder since they started."""
     os.chdir(folder)
     return task()
 
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """For BLAS. More slow down matrices as small as ours, greatly on a busy computer, and change the last digit."""
+    """Limits linear algebra (BLAS) to one thread while the block runs.
+
+    More threads slow down matrices as small as ours, greatly so on a busy computer, and change the last digit.
+    """
     with _blas().limit(limits=1, user_api="blas"):
         yield
 

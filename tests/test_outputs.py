@@ -15,8 +15,8 @@ import pytest
 from conftest import CNNFD, wait_for
 
 import cnnfd
-from cnnfd import files
 from cnnfd.cli import main
+from cnnfd.files import writing
 
 FLEET = ["fleet", "model", "--builds", "builds.csv", "--points", "points.csv", "-o", "out"]
 PREDICT = ["predict", "model", "cases.csv", "-o", "out"]
@@ -49,7 +49,7 @@ def fail_to_write(monkeypatch, name):
         if path.name.startswith(f".{name}."):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(files, "sync", sync)
+    monkeypatch.setattr(writing, "sync", sync)
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+"""The job `merge`, which joins datasets or takes some of their cases."""
+
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, asdict, replace
@@ -27,15 +29,16 @@ class Merge:
     output: Path
     """The dataset to write. Its performance table goes beside it, as NAME.csv."""
     keep: Listed[str] = ()
-    """Only the cases with these labels, in which * and ? stand for any text and any character."""
+    """Take only the cases with these labels, in which * and ? stand for any text and any character."""
     drop: Listed[str] = ()
-    """Not these cases."""
+    """Leave out the cases with these labels."""
     test: Listed[str] = ()
     """Mark these cases as test, so that training leaves them for `evaluate`."""
     count: PositiveInt | None = None
-    """At most this many, for a learning curve: the first, and others at random. A larger count adds to a smaller."""
+    """Take at most this many cases, for a learning curve: the first, and others at random. With the same seed, a
+    larger count takes all the cases of a smaller one."""
     seed: NonNegativeInt = 0
-    """Decides those cases."""
+    """The seed for choosing those cases."""
     moved_planes: bool = False
     """Accept planes in other places, as those of another geometry may be."""
     bits: Annotated[int, Field(ge=10, le=23)] | None = None
@@ -45,22 +48,33 @@ class Merge:
 
 
 def check(settings: Merge) -> tuple[list[Dataset], Cases]:
+    """Returns the chosen cases of each input dataset, and the table of all of them. It writes nothing."""
     from cnnfd.data.dataset import Dataset, check_output
     from cnnfd.data.merging import chosen, matching, merged
     from cnnfd.data.replacement import Replacement
 
-    paths = [file for path in settings.data for file in (sorted(path.glob("*.h5")) if path.is_dir() else []) or [path]]
+    paths = _dataset_files(settings.data)
     check_output(settings.output, paths, settings.overwrite)
     parts, cases = merged([Dataset.open(path) for path in paths], settings.moved_planes)
-    # Before any are dropped: those that the inputs still hold are not lost.
+    # This comes before any cases are dropped, since a case that the inputs still hold is not lost.
     files = [stamps[0]["path"] if stamps else None for stamps in _solutions(parts).values()]
     Replacement.at(settings.output, "merge", settings.data, settings.overwrite).require_no_loss(cases, files)
+
     is_test = matching(cases.labels, settings.test)
-    cases = replace(cases, splits=["test" if new else old for new, old in zip(is_test, cases.splits, strict=True)])
+    splits = ["test" if is_test[row] else split for row, split in enumerate(cases.splits)]
+    cases = replace(cases, splits=splits)
     is_kept = chosen(cases.labels, settings.keep, settings.drop, settings.count, settings.seed)
     kept = dict(zip(cases.labels, is_kept, strict=True))
     parts = [part.take([row for row, label in enumerate(part.cases.labels) if kept[label]]) for part in parts]
     return parts, cases.take(is_kept.nonzero()[0])
+
+
+def _dataset_files(paths: tuple[Path, ...]) -> list[Path]:
+    files = []
+    for path in paths:
+        in_folder = sorted(path.glob("*.h5")) if path.is_dir() else []
+        files += in_folder or [path]  # a folder without datasets stays, to be refused by name when it is opened
+    return files
 
 
 def _solutions(parts: list[Dataset]) -> dict[str, Stamps]:
@@ -70,6 +84,7 @@ def _solutions(parts: list[Dataset]) -> dict[str, Stamps]:
 
 
 def run(settings: Merge) -> Dataset:
+    """Writes the merged dataset with its performance table, and returns it."""
     from cnnfd.data.dataset import write_with_table
     from cnnfd.data.merging import rounded
     from cnnfd.data.replacement import origin, solutions_to_record
@@ -79,14 +94,14 @@ def run(settings: Merge) -> Dataset:
     record = provenance(asdict(settings), [part.path for part in parts])
     record["origin"] = origin("merge", settings.data, settings.output)
     record["solutions"] = solutions_to_record(_solutions(parts), settings.output)
-    record["set_aside"] = {
-        label: cause
-        for part in parts
-        for label, cause in part.record.get("set_aside", {}).items()
-        if label not in cases.labels
-    }
+    set_aside: dict[str, str] = {}
+    for part in parts:
+        set_aside |= part.record.get("set_aside", {})
+    record["set_aside"] = {label: cause for label, cause in set_aside.items() if label not in cases.labels}
+    # A generator, so that only one case's flow is in memory at a time.
     flows = (flow | {"fields": rounded(flow["fields"], settings.bits)} for part in parts for flow in part.flows())
-    return write_with_table(settings.output, parts[0].machine, cases, flows, record, compress=bool(settings.bits))
+    compress = settings.bits is not None
+    return write_with_table(settings.output, parts[0].machine, cases, flows, record, compress=compress)
 
 
 merge = Job(Merge, show, run=run, check=check, writes_file=True)

@@ -1,3 +1,5 @@
+"""The job `preprocess`, which reads CFD solutions into a dataset."""
+
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, asdict
@@ -34,12 +36,13 @@ class Preprocess:
     max_set_aside: NonNegativeInt | None = None
     """How many bad cases may be left out before the job fails. Default: a tenth of them, or one."""
     workers: PositiveInt | None = None
-    """Processes to use. Default: one a core."""
+    """How many processes to use. Default: one for each core."""
     overwrite: bool = False
     """Replace a dataset that came from other inputs or would lose cases, and files that this job did not write."""
 
 
 def plan(settings: Preprocess) -> Work[Dataset]:
+    """Checks the input, and returns a task for each solution that must be read. The gather writes the dataset."""
     from cnnfd.capacity import require_space
     from cnnfd.data.archive import Archive
     from cnnfd.data.dataset import check_output, field_bytes
@@ -48,9 +51,11 @@ def plan(settings: Preprocess) -> Work[Dataset]:
     check_output(settings.output, [settings.cases, settings.machine, *files], settings.overwrite)
     archive = Archive(cases, files, machine, settings.output, _replacement(settings))
     tasks = {row: archive.parts[row].make for row in archive.to_do()}
-    require_space((len(tasks) + len(cases)) * field_bytes(machine) * bool(tasks), settings.output.parent, [])
-    refused = {row for row in tasks if archive.parts[row].refusal.exists()}
-    return Work(tasks, partial(_gather, settings, archive), settings.workers, optional=refused)
+    if tasks:
+        # Each new case is written once as a part, and then every case is written into the dataset.
+        require_space((len(tasks) + len(cases)) * field_bytes(machine), settings.output.parent, [])
+    refused_before = {row for row in tasks if archive.parts[row].refusal.exists()}
+    return Work(tasks, partial(_gather, settings, archive), settings.workers, optional=refused_before)
 
 
 def _read(settings: Preprocess) -> tuple[Machine, Cases, list[Path]]:
@@ -59,7 +64,13 @@ def _read(settings: Preprocess) -> tuple[Machine, Cases, list[Path]]:
     from cnnfd.data.yaml_file import read_yaml
 
     machine = read_yaml(settings.machine, Machine)
-    return machine, *read_solved_cases(settings.cases, machine)
+    cases, files = read_solved_cases(settings.cases, machine)
+    return machine, cases, files
+
+
+def _solution_files(settings: Preprocess) -> list[Path]:
+    _, _, files = _read(settings)
+    return files
 
 
 def _check_early(settings: Preprocess, awaited: list[Path]) -> None:
@@ -82,7 +93,8 @@ def _gather(settings: Preprocess, archive: Archive) -> Dataset:
     from cnnfd.data.replacement import origin
     from cnnfd.files import provenance
 
-    labels, inputs = archive.cases.labels, [settings.cases, settings.machine]
+    labels = archive.cases.labels
+    inputs = [settings.cases, settings.machine]
     flows, causes = archive.outcome()
     set_aside = {labels[row]: cause for row, cause in causes.items() if row not in flows}
     _report_set_aside(settings, set_aside, len(labels))
@@ -96,9 +108,10 @@ def _report_kept(causes: dict[str, str]) -> None:
     from cnnfd.workflow import terminal
 
     if causes:
+        first_cause = next(iter(causes.values()))
         terminal.warn(
             f"Kept the stored flow of {listing(causes)}, whose solutions can no longer be used. "
-            f"The first is {next(iter(causes.values()))}"
+            f"The first cause is {first_cause}"
         )
 
 
@@ -113,24 +126,28 @@ def _report_set_aside(settings: Preprocess, set_aside: dict[str, str], total: in
     allowed = max(total // 10, 1) if settings.max_set_aside is None else settings.max_set_aside
     if len(set_aside) > allowed:
         raise InputError(
-            f"{settings.cases}: {len(set_aside)} of {total} cases were set aside, and {allowed} may be. "
-            "Cure them or raise --max-set-aside, then run again; the finished cases are kept"
+            f"{settings.cases}: {len(set_aside)} of {total} cases were set aside, and the limit is {allowed}. "
+            "Cure them or raise --max-set-aside, then run again. The finished cases are kept"
         )
 
 
 def show(settings: object, dataset: Dataset) -> None:
+    """Prints where a new dataset is and what it holds, and whether its gas could not be checked."""
     from cnnfd.workflow import terminal
 
-    grid, set_aside = dataset.machine.grid, len(dataset.record["set_aside"])
+    grid = dataset.machine.grid
+    cases = str(len(dataset))
+    if dataset.record["set_aside"]:
+        cases += f", with {len(dataset.record['set_aside'])} more set aside"
     terminal.say(
-        f"Wrote {dataset.path} and {dataset.path.with_suffix('.csv')}. Cases: {len(dataset)}"
-        f"{f', with {set_aside} more set aside' if set_aside else ''}. "
+        f"Wrote {dataset.path} and {dataset.path.with_suffix('.csv')}. Cases: {cases}. "
         f"Planes: {len(dataset.machine.planes)} of {grid.span} x {grid.pitch}."
     )
-    if untested := dataset.performance()["check.gas_mismatch"].null_count():
+    untested = dataset.performance()["check.gas_mismatch"].null_count()
+    if untested:
         terminal.say(
-            f"The gas was taken on trust in {untested} of {len(dataset)} cases, which give too little to test both "
-            "cp and R. A wrong gas moves efficiency: make sure that the machine file has the solver's."
+            f"The gas was taken on trust in {untested} of {len(dataset)} cases, which hold too few variables to test "
+            "both cp and R. A wrong gas changes the efficiency, so make sure that the machine file has the solver's."
         )
 
 
@@ -141,7 +158,7 @@ preprocess = Job(
     title="Pre-processing",
     check=plan,
     check_early=_check_early,
-    launch=lambda _: "mpi",
-    also_reads=lambda settings: _read(settings)[2],
+    launch=lambda settings: "mpi",
+    also_reads=_solution_files,
     writes_file=True,
 )

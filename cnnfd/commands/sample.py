@@ -1,3 +1,5 @@
+"""The job `sample`, which makes a case table from a sampling plan."""
+
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, asdict
@@ -23,11 +25,11 @@ class Sample:
     output: Path
     """The case table to write (CSV)."""
     overwrite: bool = False
-    """Replace a table that differs."""
+    """Replace an existing table that differs from the new one."""
 
 
 def check(settings: Sample) -> tuple[pl.DataFrame, bytes | None]:
-    """The cases, and the file to write unless it is there already."""
+    """Returns the cases, and the content of the file to write, which is None if the file already holds them."""
     from cnnfd.data.sampling import read_space
     from cnnfd.data.table import spreadsheet_safe
     from cnnfd.files import require_folder
@@ -46,10 +48,11 @@ def check(settings: Sample) -> tuple[pl.DataFrame, bytes | None]:
 
 
 def run(settings: Sample) -> pl.DataFrame:
+    """Writes the case table and its record, unless the table is there already, and returns the cases."""
     from cnnfd.files import all_or_nothing, provenance, write_bytes, write_json
 
     cases, content = check(settings)
-    if content:
+    if content is not None:
         record = settings.output.with_suffix(".cnnfd.json")
         with all_or_nothing(settings.output, record):
             write_bytes(settings.output, content)
@@ -58,6 +61,7 @@ def run(settings: Sample) -> pl.DataFrame:
 
 
 def show(settings: Sample, cases: pl.DataFrame) -> None:
+    """Prints where the table is, and its size."""
     from cnnfd.workflow import terminal
 
     terminal.say(f"Wrote {settings.output}. Cases: {len(cases)}. Inputs: {cases.width - 1}.")

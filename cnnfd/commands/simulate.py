@@ -1,9 +1,11 @@
+"""The job `simulate`, which runs the user's solver on every case of a table."""
+
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, asdict
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from pydantic.dataclasses import dataclass
@@ -19,7 +21,8 @@ if TYPE_CHECKING:
     from cnnfd.data.solver_command import SolverCommand
     from cnnfd.files import OutputFolder
 
-SOLVED, FAILED = "cases.csv", "failed.csv"
+SOLVED = "cases.csv"
+FAILED = "failed.csv"
 
 
 @dataclass(frozen=True, config=SETTINGS)
@@ -48,16 +51,27 @@ class Simulate:
     max_failed: NonNegativeInt | None = None
     """How many cases may fail before the job does. Default: a fifth of them, or one."""
     workers: PositiveInt = 1
-    """Cases to run at once."""
+    """How many cases to run at once."""
     overwrite: bool = False
     """Replace files that this job did not write."""
 
     def __post_init__(self) -> None:
-        if Path(self.solution).is_absolute() or ".." in Path(self.solution).parts or not Path(self.solution).name:
-            raise ValueError("--solution is a file inside each case's folder, such as solution.cgns")
+        path = Path(self.solution)
+        if path.is_absolute() or ".." in path.parts or not path.name:
+            raise ValueError("--solution must be a file inside each case's folder, such as solution.cgns")
 
 
-def check(settings: Simulate) -> tuple[Campaign, list[Case], pl.DataFrame, OutputFolder]:
+class Checked(NamedTuple):
+    """What `check` has read and prepared."""
+
+    campaign: Campaign
+    cases: list[Case]
+    table: pl.DataFrame  # the same cases, as text
+    folder: OutputFolder
+
+
+def check(settings: Simulate) -> Checked:
+    """Reads the case table and the command, and refuses them if they cannot work. It runs and writes nothing."""
     import polars as pl
 
     from cnnfd.data.campaign import Campaign, Case
@@ -67,20 +81,18 @@ def check(settings: Simulate) -> tuple[Campaign, list[Case], pl.DataFrame, Outpu
     table = read_table(settings.cases, "case")
     names = input_columns(table)
     values = table.numbers(names)
-    # Numbers reach the solver in one plain form, however the spreadsheet wrote them.
     columns = {name: table.text(name) for name in table.cells.columns if name.lower() not in ("case", "file")}
-    columns |= {
-        name: [repr(v).removesuffix(".0") for v in column]
-        for name, column in zip(names, values.T.tolist(), strict=True)
-    }
-    rows = pl.DataFrame({"case": table.text("case")} | columns)
-    cases = [
-        Case(cells["case"], cells, dict(zip(names, numbers, strict=True)))
-        for cells, numbers in zip(rows.to_dicts(), values.tolist(), strict=True)
-    ]
+    # Numbers reach the solver in one plain form, however the spreadsheet wrote them.
+    for name, numbers in zip(names, values.T.tolist(), strict=True):
+        columns[name] = [repr(number).removesuffix(".0") for number in numbers]
+    as_text = pl.DataFrame({"case": table.text("case")} | columns)
+    cases = []
+    for cells, numbers in zip(as_text.to_dicts(), values.tolist(), strict=True):
+        inputs = dict(zip(names, numbers, strict=True))
+        cases.append(Case(cells["case"], cells, inputs))
     command, folder = _command_and_folder(settings, list(columns))
     campaign = Campaign(settings.output.absolute(), command, settings.solution, settings.timeout, settings.retries)
-    return campaign, cases, rows, folder
+    return Checked(campaign, cases, as_text, folder)
 
 
 def _command_and_folder(settings: Simulate, columns: list[str] | None) -> tuple[SolverCommand, OutputFolder]:
@@ -90,70 +102,85 @@ def _command_and_folder(settings: Simulate, columns: list[str] | None) -> tuple[
 
     refuse_input_as_output([settings.cases], [settings.output / SOLVED, settings.output / FAILED])
     folder = OutputFolder(settings.output, "simulate", [SOLVED, FAILED], settings.overwrite)
-    return SolverCommand.parse(settings.command, columns, Path.cwd(), [settings.solution, INPUTS, LOG, NOTES]), folder
+    command = SolverCommand.parse(settings.command, columns, Path.cwd(), [settings.solution, INPUTS, LOG, NOTES])
+    return command, folder
 
 
-def _new_and_again(settings: Simulate, campaign: Campaign, cases: list[Case]) -> tuple[set[int], set[int]]:
-    outcomes = [campaign.outcome(case) for case in cases]
-    again = {row for row, outcome in enumerate(outcomes) if settings.retry_failed and outcome and outcome["cause"]}
-    return {row for row, outcome in enumerate(outcomes) if not outcome}, again
+def _rows_to_run(settings: Simulate, checked: Checked) -> tuple[set[int], set[int]]:
+    """Returns the rows that have no outcome yet, and those that have failed and are to be tried again."""
+    new, to_retry = set(), set()
+    for row, case in enumerate(checked.cases):
+        outcome = checked.campaign.outcome(case)
+        if outcome is None:
+            new.add(row)
+        elif outcome["cause"] and settings.retry_failed:
+            to_retry.add(row)
+    return new, to_retry
 
 
 def _unfinished(settings: Simulate) -> set[int]:
-    return set.union(*_new_and_again(settings, *check(settings)[:2]))
+    new, to_retry = _rows_to_run(settings, check(settings))
+    return new | to_retry
 
 
 def plan(settings: Simulate) -> Work[pl.DataFrame]:
-    campaign, cases, rows, folder = check(settings)
-    campaign.command.require_program()
-    new, again = _new_and_again(settings, campaign, cases)
-    tasks = {row: partial(campaign.run, cases[row]) for row in sorted(new | again)}
-    gather = partial(_gather, settings, campaign, cases, rows, folder)
-    return Work(tasks, gather, settings.workers, stop=campaign.stop, optional=again)
+    """Returns a task for each case that is to be run. The gather writes both tables, and returns the solved cases."""
+    checked = check(settings)
+    campaign = checked.campaign
+    campaign.command.require_program()  # not in `check`, since the solver may exist only on the compute nodes
+    new, to_retry = _rows_to_run(settings, checked)
+    tasks = {row: partial(campaign.run, checked.cases[row]) for row in sorted(new | to_retry)}
+    return Work(tasks, partial(_gather, settings, checked), settings.workers, stop=campaign.stop, optional=to_retry)
 
 
-def _gather(
-    settings: Simulate, campaign: Campaign, cases: list[Case], rows: pl.DataFrame, folder: OutputFolder
-) -> pl.DataFrame:
+def _gather(settings: Simulate, checked: Checked) -> pl.DataFrame:
     import polars as pl
 
-    from cnnfd.data.campaign import LOG
     from cnnfd.data.table import write_csv
     from cnnfd.files import all_or_nothing, provenance
-    from cnnfd.workflow import terminal
 
-    solved, failed = [], []
-    for case in cases:
-        outcome = campaign.outcome(case)
-        if outcome is None:
-            raise JobError(f"{settings.output}: the files of case '{case.label}' have gone. Run the job again")
-        if outcome["cause"]:
-            failed.append(
-                {"case": case.label, "cause": outcome["cause"], "log": f"{outcome['attempt']}/{LOG}"} | case.cells
-            )
-            terminal.warn(f"Case '{case.label}' failed: {outcome['cause']}. See {settings.output / failed[-1]['log']}")
-        else:
-            file = {"case": case.label, "file": f"{outcome['attempt']}/{settings.solution}"}
-            solved.append(file | case.cells | {"note.attempts": str(outcome["attempts"])} | campaign.notes(outcome))
-    tables = {
-        name: pl.DataFrame(lines, infer_schema_length=None) if lines else rows.clear()
-        for name, lines in ((SOLVED, solved), (FAILED, failed))
-    }
-    # A block of its own, since the tables must be in place even if too many cases have failed.
+    solved, failed = _solved_and_failed(settings, checked)
+    tables = {}
+    for name, lines in ((SOLVED, solved), (FAILED, failed)):
+        tables[name] = pl.DataFrame(lines, infer_schema_length=None) if lines else checked.table.clear()
+    # This has a block of its own, since the tables must be in place even if too many cases have failed.
     with all_or_nothing():
-        folder.claim(provenance(asdict(settings), [settings.cases]))
+        checked.folder.claim(provenance(asdict(settings), [settings.cases]))
         for name, table in tables.items():
             write_csv(settings.output / name, table)
-    allowed = max(len(cases) // 5, 1) if settings.max_failed is None else settings.max_failed
+    total = len(checked.cases)
+    allowed = max(total // 5, 1) if settings.max_failed is None else settings.max_failed
     if len(failed) > allowed or not solved:
         raise JobError(
-            f"{len(failed)} of {len(cases)} cases failed; {settings.output / FAILED} has the causes. "
-            "Cure them and pass --retry-failed, or raise --max-failed; the solved cases are kept"
+            f"{len(failed)} of {total} cases failed; {settings.output / FAILED} has the causes. "
+            "Cure them and pass --retry-failed, or raise --max-failed. The solved cases are kept"
         )
     return tables[SOLVED]
 
 
+def _solved_and_failed(settings: Simulate, checked: Checked) -> tuple[list[dict[str, str]], list[dict[str, str]]]:
+    """Returns the lines of the two tables, and warns of each case that has failed."""
+    from cnnfd.data.campaign import LOG
+    from cnnfd.workflow import terminal
+
+    solved, failed = [], []
+    for case in checked.cases:
+        outcome = checked.campaign.outcome(case)
+        if outcome is None:
+            raise JobError(f"{settings.output}: the files of case '{case.label}' have gone. Run the job again")
+        if outcome["cause"]:
+            log = f"{outcome['attempt']}/{LOG}"
+            failed.append({"case": case.label, "cause": outcome["cause"], "log": log} | case.cells)
+            terminal.warn(f"Case '{case.label}' failed: {outcome['cause']}. See {settings.output / log}")
+        else:
+            file = f"{outcome['attempt']}/{settings.solution}"
+            notes = {"note.attempts": str(outcome["attempts"])} | checked.campaign.notes(outcome)
+            solved.append({"case": case.label, "file": file} | case.cells | notes)
+    return solved, failed
+
+
 def show(settings: Simulate, solved: pl.DataFrame) -> None:
+    """Prints where the table of solved cases is, and how many there are."""
     from cnnfd.workflow import terminal
 
     terminal.say(f"Wrote {settings.output / SOLVED}, for 'cnnfd preprocess'. Cases solved: {len(solved)}.")
@@ -164,8 +191,8 @@ simulate = Job(
     show,
     plan=plan,
     check=check,
-    check_early=lambda settings, _: _command_and_folder(settings, None),
+    check_early=lambda settings, awaited: _command_and_folder(settings, columns=None),
     unfinished=_unfinished,
     title="Simulating",
-    launch=lambda _: "host",
+    launch=lambda settings: "host",
 )

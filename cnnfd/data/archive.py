@@ -1,4 +1,4 @@
-"""Building a dataset from an archive of CFD files, one resumable part a case."""
+"""Building a dataset from an archive of CFD files. Each case is read into a part of its own, so the job can resume."""
 
 import shutil
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ from cnnfd.data.replacement import (
 from cnnfd.errors import InputError, JobError
 from cnnfd.files import digest, stamp, write_bytes
 
-INLET_TOLERANCE = 0.01
+INLET_TOLERANCE = 0.01  # the relative difference allowed between a table's inlet conditions and the solution's
 
 
 @dataclass(frozen=True)
@@ -40,21 +40,24 @@ class Part:
     source: Path
     machine: Machine
     rpm: float
-    stated_inlet: dict[str, float]
+    stated_inlet: dict[str, float]  # the inlet conditions that the case table gives, if any
     path: Path
 
     @property
     def key(self) -> str:
+        """The part's name, TASK-VERSION."""
         return self.path.stem
 
     @property
     def refusal(self) -> Path:
-        """Says that the solution could not be used when it was last read, and holds the cause."""
+        """The file that holds the cause, if the solution could not be used when it was last read."""
         return self.path.with_suffix(".refused")
 
     def make(self) -> None:
+        """Reads the solution and writes the part. If the solution cannot be used, it writes `refusal` instead."""
         try:
-            write_arrays(self.path, *self._flow())
+            arrays, record = self._flow()
+            write_arrays(self.path, arrays, record)
             self.refusal.unlink(missing_ok=True)
         except InputError as error:
             write_bytes(self.refusal, f"{self.source}: {error}".encode())
@@ -63,68 +66,81 @@ class Part:
         solution = stamp(self.source.resolve())
         fields, edges, inlet, checks, linked = extract(self.source, self.machine, self.rpm)
         for name, measured in zip(INLET, inlet, strict=True):
-            if abs(self.stated_inlet.get(name, measured) / measured - 1) > INLET_TOLERANCE:
+            stated = self.stated_inlet.get(name, measured)
+            if abs(stated / measured - 1) > INLET_TOLERANCE:
                 raise InputError(
-                    f"the table gives {name} as {self.stated_inlet[name]:g}, but the solution has "
+                    f"the table gives {name} as {stated:g}, but the solution has "
                     f"{measured:g}. Correct the column, in SI units, or remove it"
                 )
-        stamps = [solution, *(stamp(file) for file in linked)]
+        stamps = [solution] + [stamp(file) for file in linked]
         return {"fields": fields, "edges": edges, "checks": checks}, {"stamps": stamps}
 
 
 class StoredFlow(NamedTuple):
-    """A case that has been read, by this run or an earlier one."""
+    """Where to find the flow of a case that has been read, by this run or an earlier one."""
 
-    key: str
-    stamps: Stamps
+    key: str  # of the part that it was read into
+    stamps: Stamps  # of the solution, and then of the files that it links to
     place: Path | int  # its part, or its row in the earlier dataset
 
 
 class Archive:
-    """Cases that an earlier dataset at `output` or an interrupted run already holds are not read again.
+    """The CFD solutions of a case table, and which of them have still to be read into the dataset.
 
-    Such a case also keeps its flow if its solution has since been purged or spoilt.
+    A case is not read again if an earlier dataset at `output`, or a part from an interrupted run, already holds it.
+    Such a case also keeps its flow if its solution has since been deleted or damaged.
     """
 
     def __init__(
         self, cases: Cases, files: list[Path], machine: Machine, output: Path, replacement: Replacement
     ) -> None:
-        self.cases, self.machine, self.output, self.replacement = cases, machine, output, replacement
+        """Takes the cases with a solution's file for each, the dataset to write, and what that would replace."""
+        self.cases = cases
+        self.machine = machine
+        self.output = output
+        self.replacement = replacement
         self.folder = output.with_name(f".{output.name}.parts")
         self.parts = []
-        common, release = digest(machine.model_dump()), version("cnnfd")
+        machine_key = digest(machine.model_dump())
+        release = version("cnnfd")
         for row, file in enumerate(files):
             rpm = float(cases.column("rpm")[row])
             inlet = {name: float(cases.column(name)[row]) for name in INLET if name in cases.names}
-            key = f"{digest(common, file.resolve(), rpm, inlet)}-{digest(release, stamp(file.resolve()))}"
-            self.parts.append(Part(file, machine, rpm, inlet, self.folder / f"{key}.part"))
+            task_key = digest(machine_key, file.resolve(), rpm, inlet)
+            version_key = digest(release, stamp(file.resolve()))
+            self.parts.append(Part(file, machine, rpm, inlet, self.folder / f"{task_key}-{version_key}.part"))
         self._by_label = self._earlier_flows()
         self._by_task = {_task(flow.key): flow for flow in self._by_label.values()}
         self._require_no_loss(list(range(len(cases))))
 
     def to_do(self) -> list[int]:
-        """The rows whose solutions must be read. Bad cases too: a missing grid, say, may have been put in place."""
+        """Returns the rows whose solutions must be read.
+
+        Cases that were refused before are among them, since a missing grid, say, may have been put in place.
+        """
         return [row for row, part in enumerate(self.parts) if self._current(part) is None]
 
     def outcome(self) -> tuple[dict[int, StoredFlow], dict[int, str]]:
-        """Once the tasks are done: by row, the flows for the dataset, and why solutions could not be used.
+        """Returns the flows for the dataset, and why any solutions could not be used, both by row.
 
-        A row is in both if it keeps a flow that was read before.
+        Call it once the parts have been made. A row is in both if it keeps a flow that was read before.
         """
         flows, causes = {}, {}
         for row, part in enumerate(self.parts):
-            if current := self._current(part):
+            current = self._current(part)
+            if current:
                 flows[row] = current
                 continue
             if not part.refusal.exists():
                 raise JobError(f"{part.source}: it changed while the job ran. Run the job again")
             causes[row] = part.refusal.read_bytes().decode()
-            if kept := self._only_copy(row):
+            kept = self._only_copy(row)
+            if kept:
                 flows[row] = kept
         return flows, causes
 
     def gather(self, flows: dict[int, StoredFlow], record: dict[str, Any]) -> Dataset:
-        """Writes the dataset of these rows with its table, and removes the parts."""
+        """Writes and returns the dataset of these flows, with its table and `record`, and removes the parts."""
         self._require_no_loss(list(flows))
         solutions = {self.cases.labels[row]: flow.stamps for row, flow in flows.items()}
         record = record | {
@@ -141,7 +157,7 @@ class Archive:
         self.replacement.require_no_loss(self.cases.take(rows), [str(self.parts[row].source.resolve()) for row in rows])
 
     def _earlier_flows(self) -> dict[str, StoredFlow]:
-        """Those of the earlier dataset, by label, if they were made for this very machine."""
+        """Returns the flows of the earlier dataset, by label, if they were made with the same machine file."""
         earlier = self.replacement.earlier
         if earlier is None or "parts" not in earlier.record:
             return {}
@@ -151,12 +167,14 @@ class Archive:
         return {label: StoredFlow(keys[row], solutions[label], row) for row, label in enumerate(earlier.cases.labels)}
 
     def _current(self, part: Part) -> StoredFlow | None:
-        """The flow of the solution as it is now, if that has been read."""
+        """Returns the flow of the solution as it is now, if that has been read."""
         flow = _in_part(part.path) or self._by_task.get(_task(part.key))
-        return flow if flow and flow.key == part.key and is_unchanged(flow.stamps) else None
+        if flow is None or flow.key != part.key:
+            return None
+        return flow if is_unchanged(flow.stamps) else None
 
     def _only_copy(self, row: int) -> StoredFlow | None:
-        """The case's flow from an earlier reading, if the files that it came from are no longer as they were."""
+        """Returns the case's flow from an earlier reading, if the files that it came from are no longer as they were."""
         task = _task(self.parts[row].key)
         flow = _in_part(self._newest_parts[task]) if task in self._newest_parts else None
         flow = flow or self._by_task.get(task) or self._with_same_label(row)
@@ -172,8 +190,10 @@ class Archive:
         return {_task(path.stem): path for path in oldest_first}
 
     def _with_same_label(self, row: int) -> StoredFlow | None:
-        """The earlier dataset's flow of the same case, whose solution may have had another path then."""
-        flow, earlier, part = self._by_label.get(self.cases.labels[row]), self.replacement.earlier, self.parts[row]
+        """Returns the earlier dataset's flow of the same case, whose solution may have had another path then."""
+        flow = self._by_label.get(self.cases.labels[row])
+        earlier = self.replacement.earlier
+        part = self.parts[row]
         if flow is None or earlier is None:
             return None
         assert isinstance(flow.place, int)
@@ -191,8 +211,12 @@ class Archive:
 
 
 def _task(key: str) -> str:
+    """Returns the TASK of a part's name, which stays the same when the solution's file changes."""
     return key.partition("-")[0]
 
 
 def _in_part(path: Path) -> StoredFlow | None:
-    return StoredFlow(path.stem, read_arrays(path, names=())[1]["stamps"], path) if path.exists() else None
+    if not path.exists():
+        return None
+    _, record = read_arrays(path, names=())
+    return StoredFlow(path.stem, record["stamps"], path)

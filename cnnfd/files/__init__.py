@@ -1,0 +1,48 @@
+"""Reading users' text, and writing outputs that are whole or absent and say where they came from.
+
+text.py           reading text in any usual encoding, and expanding ~ in a path
+writing.py        replacing one file, or several together, in one step
+digests.py        short keys for values, and stamps that identify files
+records.py        the record of provenance that every output carries
+output_folder.py  which files a job may replace
+"""
+
+from cnnfd.files.digests import digest, file_name, sha256, stamp
+from cnnfd.files.output_folder import RECORD, OutputFolder, refuse_input_as_output, refuse_overwrite, require_folder
+from cnnfd.files.records import FORMAT_VERSION, provenance, require_readable_version
+from cnnfd.files.text import home_expanded, read_text
+from cnnfd.files.writing import (
+    PatientFile,
+    all_or_nothing,
+    atomic,
+    explaining_full_disk,
+    remove_temporaries,
+    sync,
+    write_bytes,
+    write_json,
+)
+
+__all__ = [
+    "FORMAT_VERSION",
+    "RECORD",
+    "OutputFolder",
+    "PatientFile",
+    "all_or_nothing",
+    "atomic",
+    "digest",
+    "explaining_full_disk",
+    "file_name",
+    "home_expanded",
+    "provenance",
+    "read_text",
+    "refuse_input_as_output",
+    "refuse_overwrite",
+    "remove_temporaries",
+    "require_folder",
+    "require_readable_version",
+    "sha256",
+    "stamp",
+    "sync",
+    "write_bytes",
+    "write_json",
+]
