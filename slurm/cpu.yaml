@@ -1,4 +1,4 @@
-# A site without GPUs. Copy it and put in your own names; docs/cluster.md lists every key.
+# The profile of a cluster without GPUs. Copy it and put in your own names; docs/cluster.md lists every key.
 partition: compute
 account: my-project
 modules: [apptainer]

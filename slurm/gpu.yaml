@@ -1,4 +1,4 @@
-# A site with a GPU partition. Build its image with: containers/build cuda cnnfd-cuda.sif
+# The profile of a cluster with a GPU partition. Build its image with: containers/build cuda cnnfd-cuda.sif
 partition: compute
 account: my-project
 qos: normal
@@ -13,5 +13,5 @@ gpu_partition: gpu
 resources:
   default: {cpus: 4, memory: 16G, time: 60}
   preprocess: {ranks: 16, cpus: 1, memory: 64G}
-  # For --recipe paper. The default recipe trains faster on one GPU: give its step the resources {ranks: 1}.
+  # Four GPUs suit --recipe paper. The default recipe trains faster on one, so give its step {ranks: 1}.
   unet: {gpus: 4, ranks: 4, cpus: 8, memory: 128G, time: "04:00:00"}

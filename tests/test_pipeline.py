@@ -6,17 +6,21 @@ import shlex
 import signal
 import subprocess
 import sys
+from dataclasses import KW_ONLY
 from pathlib import Path
 
+import polars as pl
 import pytest
 import yaml
 from conftest import CNNFD, ROOT, finished, wait_for
+from pydantic.dataclasses import dataclass
 
 import cnnfd
 from cnnfd.batch import container
 from cnnfd.batch.failures import explain_failure
 from cnnfd.batch.lease import leased
 from cnnfd.cli import main
+from cnnfd.workflow.job import SETTINGS, Job
 
 PREPROCESS = {"job": "preprocess", "cases": "cases.csv", "machine": "machine.yaml", "output": "data.h5"}
 TRAIN = {"job": "train", "data": "data.h5", "output": "model"}
@@ -108,6 +112,30 @@ def test_what_can_be_checked_is_checked_before_anything_runs(refused, steps, fra
     if "resources" not in steps[-1]:
         refused(["run", "job.yaml"], *fragments)
     assert not Path("out").exists()
+
+
+@dataclass(frozen=True, config=SETTINGS)
+class Count:
+    """Count the lines of a table."""
+
+    table: Path | pl.DataFrame
+    """A file or a frame."""
+    _: KW_ONLY
+    output: Path | None = None
+    """The folder for the count."""
+
+
+def test_only_a_python_caller_can_do_without_files():
+    count = Job(Count, show=print, run=lambda settings: len(settings.table), check=lambda settings: None)
+    frame, before = pl.read_csv("new.csv"), set(Path().iterdir())
+    assert count(frame) == 1 and set(Path().iterdir()) == before
+    assert count.is_required("output")
+    with pytest.raises(cnnfd.InputError, match="'output' is missing"):
+        count("new.csv", site="site.yaml")
+    with pytest.raises(cnnfd.InputError, match="'table' is a DataFrame in memory"):
+        count(frame, output="out", site="site.yaml")
+    with pytest.raises(cnnfd.InputError, match=r"'table' cannot be a list\. A file or a frame"):
+        count([1])
 
 
 def test_a_dry_run_prints_every_script_without_slurm_torch_or_mpi(models):

@@ -1,3 +1,5 @@
+"""The job `inspect`, which describes a CFD file, a dataset or a model."""
+
 from __future__ import annotations
 
 from dataclasses import KW_ONLY
@@ -26,34 +28,40 @@ class Inspect:
     output: Path | None = None
     """Write the draft to this file, as well as printing it."""
     machine: Path | None = None
-    """A machine file, whose 'files' section says how to read the CFD file. It needs no other."""
+    """A machine file, whose 'files' section says how to read the CFD file. No other section is needed."""
     overwrite: bool = False
-    """Replace that file."""
+    """Replace the output if it exists."""
 
 
 class Contents(NamedTuple):
+    """What `cnnfd.inspect` returns."""
+
     summary: str
-    draft: str | None = None  # YAML
+    draft: str | None = None  # the text of a machine file, if one could be drafted from a CFD file
 
 
 def run(settings: Inspect) -> Contents:
+    """Returns a description of the file or folder. With `output`, it also writes the draft of a machine file."""
     from cnnfd.data.dataset import is_dataset
     from cnnfd.files import refuse_input_as_output, write_bytes
 
     path = settings.path
     if not path.exists():
         raise InputError(f"{path}: there is no such file or folder. Check the path")
-    refuse_input_as_output([path], [settings.output] if settings.output else [])
-    if settings.output and settings.output.exists() and not settings.overwrite:
-        raise InputError(
-            f"{settings.output}: it exists, and may hold your edits. Choose another output, or pass --overwrite"
-        )
+    if settings.output:
+        refuse_input_as_output([path], [settings.output])
+        if settings.output.exists() and not settings.overwrite:
+            raise InputError(
+                f"{settings.output}: it exists, and may hold your edits. Choose another output, or pass --overwrite"
+            )
     if path.suffix == ".safetensors" or any(path.glob("*.safetensors")):
         contents = _of_model(path if path.is_dir() else path.parent)
+    elif is_dataset(path):
+        contents = _of_dataset(path)
     else:
-        contents = _of_dataset(path) if is_dataset(path) else _of_solution(settings)
+        contents = _of_solution(settings)
     if settings.output:
-        if contents.draft is None:
+        if contents.draft is None:  # the summary of a CFD file then ends with the reason
             raise InputError(f"{path}: {contents.summary.splitlines()[-1]}")
         write_bytes(settings.output, contents.draft.encode())
     return contents
@@ -70,25 +78,31 @@ def _of_solution(settings: Inspect) -> Contents:
         lines, machine, remarks = read(settings.path, files, described, files)
     except InputError as error:
         raise InputError(f"{settings.path}: {error}") from None
-    summary = "\n".join([f"{settings.path}: {kind_of(settings.path)}", *lines, *(() if machine else remarks)])
-    return Contents(
-        summary, _yaml(machine, [f"A draft from {settings.path.name}. Check it.", *remarks]) if machine else None
-    )
+    summary = [f"{settings.path}: {kind_of(settings.path)}", *lines]
+    if not machine:
+        return Contents("\n".join([*summary, *remarks]))
+    draft = _as_yaml(machine, [f"A draft from {settings.path.name}. Check it.", *remarks])
+    return Contents("\n".join(summary), draft)
 
 
-def _yaml(machine: dict[str, Any], remarks: list[str]) -> str:
-    """A line for each row."""
-    import yaml
-
-    def inline(value: Any) -> str:
-        return yaml.safe_dump(
-            [value], default_flow_style=True, sort_keys=False, width=1000, allow_unicode=True
-        ).strip()[1:-1]
-
+def _as_yaml(machine: dict[str, Any], remarks: list[str]) -> str:
+    """Returns the text of a machine file, with the remarks as comments, and one line for each key and each row."""
     lines = [f"# {' '.join(remark.split())}" for remark in remarks]
     for key, value in machine.items():
-        lines += ["rows:", *(f"  - {inline(row)}" for row in value)] if key == "rows" else [f"{key}: {inline(value)}"]
+        if key == "rows":
+            lines.append("rows:")
+            lines += [f"  - {_on_one_line(row)}" for row in value]
+        else:
+            lines.append(f"{key}: {_on_one_line(value)}")
     return "\n".join(lines) + "\n"
+
+
+def _on_one_line(value: Any) -> str:
+    import yaml
+
+    # A lone number or word would be written as a whole document, so it goes in a list whose brackets are cut off.
+    text = yaml.safe_dump([value], default_flow_style=True, sort_keys=False, width=1000, allow_unicode=True)
+    return text.strip()[1:-1]
 
 
 def _of_dataset(path: Path) -> Contents:
@@ -96,10 +110,11 @@ def _of_dataset(path: Path) -> Contents:
     from cnnfd.data.dataset import Dataset
 
     dataset = Dataset.open(path)
-    performance, cases = dataset.performance(), dataset.cases
-    results = performance.select(*HEADLINE, "^check\\..*$").fill_nan(None)
-    lines = [f"{path}: {'predictions' if dataset.record.get('predicted') else 'a dataset'}. Cases: {len(dataset)}."]
-    lines += [_layout(dataset.machine), *_ranges(cases.names, cases.values.min(axis=0), cases.values.max(axis=0))]
+    cases = dataset.cases
+    results = dataset.performance().select(*HEADLINE, "^check\\..*$").fill_nan(None)
+    kind = "predictions" if dataset.record.get("predicted") else "a dataset"
+    lines = [f"{path}: {kind}. Cases: {len(dataset)}.", _layout(dataset.machine)]
+    lines += _ranges(cases.names, cases.values.min(axis=0), cases.values.max(axis=0))
     lines += [f"  {column.name}: {column.min()!s:.8} to {column.max()!s:.8}" for column in results.select(*HEADLINE)]
     lines += [_worst(column) for column in results.drop(HEADLINE)]
     lines += [f"Set aside: {label}, {cause}" for label, cause in dataset.record.get("set_aside", {}).items()]
@@ -107,7 +122,7 @@ def _of_dataset(path: Path) -> Contents:
 
 
 def _worst(check: pl.Series) -> str:
-    """A line with a check's largest value, and the number of cases that it could not be made on."""
+    """Returns a line with a check's largest value, and the number of cases that it could not be made on."""
     made = check.drop_nulls().to_numpy()
     findings = [f"at most {made.max():.2%}"] if len(made) else []
     if check.has_nulls():
@@ -132,11 +147,22 @@ def _layout(machine: Machine) -> str:
 
 
 def _ranges(names: list[str], low: np.ndarray, high: np.ndarray) -> list[str]:
-    return [f"  {name}: {a:.6g}" + f" to {b:.6g}" * bool(a != b) for name, a, b in zip(names, low, high, strict=False)]
+    """Returns a line for each named input, with its range, or with its one value if it does not vary."""
+    lines = []
+    for name, lowest, highest in zip(names, low, high, strict=False):
+        if lowest == highest:
+            lines.append(f"  {name}: {lowest:.6g}")
+        else:
+            lines.append(f"  {name}: {lowest:.6g} to {highest:.6g}")
+    return lines
 
 
 def show(settings: Inspect, contents: Contents) -> None:
-    print("\n\n".join(filter(None, contents)).rstrip())
+    """Prints the summary, and then the draft if there is one."""
+    text = contents.summary
+    if contents.draft:
+        text += f"\n\n{contents.draft}"
+    print(text.rstrip())
 
 
 inspect = Job(Inspect, show, run=run)

@@ -174,7 +174,7 @@ class Archive:
         return flow if is_unchanged(flow.stamps) else None
 
     def _only_copy(self, row: int) -> StoredFlow | None:
-        """Returns the case's flow from an earlier reading, if the files that it came from are no longer as they were."""
+        """Returns the case's flow from an earlier reading, if the files that it came from have changed or gone."""
         task = _task(self.parts[row].key)
         flow = _in_part(self._newest_parts[task]) if task in self._newest_parts else None
         flow = flow or self._by_task.get(task) or self._with_same_label(row)
