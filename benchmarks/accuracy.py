@@ -39,9 +39,9 @@ def report_changes(scratch: Path) -> None:
     """How often the interval of a difference between two test cases holds the CFD's."""
     model, dataset = cnnfd.Model.load(scratch / "modal"), cnnfd.Dataset.open(ARCHIVE)
     unseen = dataset.take(np.flatnonzero(~model.has_seen(dataset)))
-    values, truth = model.frame.inputs.measure(unseen).values, unseen.mean_line().overall()
+    values, truth = model.read_solved(unseen).values, unseen.mean_line().overall()
     (predicted, margins), is_pair = model.overall(values), ~np.eye(len(values), dtype=bool)
-    share = model.difference_share(np.repeat(values[:, None], len(values), axis=1), values)
+    share = model.change_width_ratio(np.repeat(values[:, None], len(values), axis=1), values)
     for name in ("mass_flow", "polytropic_efficiency"):
         error = predicted[name] - truth[name]
         is_covered = np.abs(error[:, None] - error) <= margins[name][:, None] * share

@@ -30,8 +30,8 @@ def time_fleet(scratch: Path, count: int, is_scheduled: bool = False) -> None:
 def time_fields(scratch: Path) -> None:
     """With their intervals, beside the paper's network without any, both on one core."""
     model = cnnfd.Model.load(scratch / "model")
-    cases = dict(zip(model.frame.inputs.names, model.seen[:40].T, strict=True))
-    network, features = Network(model.frame.problem, RECIPES["paper"]).eval(), torch.rand(2, 50)
+    cases = dict(zip(model.inputs.names, model.training_inputs[:40].T, strict=True))
+    network, features = Network(model.encoder.problem, RECIPES["paper"]).eval(), torch.rand(2, 50)
     torch.set_num_threads(1)
     seconds = []
     with threadpool_limits(1), torch.no_grad():

@@ -21,7 +21,8 @@ from paper_size import Archive
 
 import cnnfd
 from cnnfd.commands.demo import EXAMPLE
-from cnnfd.surrogate.fitting import Options, Plan
+from cnnfd.surrogate.options import Options
+from cnnfd.surrogate.plan import TrainingPlan
 from cnnfd.surrogate.unet import training
 from cnnfd.surrogate.unet.cuda_graphs import GraphedStep
 from cnnfd.surrogate.unet.devices import choose_device, true_float32
@@ -48,18 +49,18 @@ def seconds(action: Callable[[], object], repeats: int) -> float:
     return float(np.median(times[1:]))
 
 
-def untrained(plan: Plan, recipe: str) -> UNet:
-    return UNet.untrained(plan.frame.problem, plan.examples, plan.examples[[0]], RECIPES[recipe], 0)
+def untrained(plan: TrainingPlan, recipe: str) -> UNet:
+    return UNet.untrained(plan.encoder.problem, plan.examples, plan.examples[[0]], RECIPES[recipe], 0)
 
 
-def time_inference(plan: Plan, recipe: str) -> None:
+def time_inference(plan: TrainingPlan, recipe: str) -> None:
     count, repeats = (20, 3) if ON_GPU else (2, 1)
     method, points = untrained(plan, recipe), plan.examples.points[:count]
     fields, overall = (seconds(lambda d=detail: method.predict(points, d), repeats) for detail in ("fields", "overall"))
     print(f"{recipe}, a case: fields {1e3 * fields / count:.1f} ms, overall performance {1e3 * overall / count:.1f} ms")
 
 
-def time_step(method: UNet, plan: Plan, mode: str) -> tuple[float, bool]:
+def time_step(method: UNet, plan: TrainingPlan, mode: str) -> tuple[float, bool]:
     """The seconds of a step, and whether it was replayed. Plain eager is what PyTorch does if nothing is set."""
     gc.collect()
     if ON_GPU:
@@ -81,7 +82,7 @@ def time_step(method: UNet, plan: Plan, mode: str) -> tuple[float, bool]:
     return taken, isinstance(step, GraphedStep)
 
 
-def time_steps(plan: Plan, recipe: str) -> bool:
+def time_steps(plan: TrainingPlan, recipe: str) -> bool:
     """Whether the CUDA graph passed its check."""
     method = untrained(plan, recipe)
     print(f"{recipe}, a step of {method.recipe.batch_size} cases:")
@@ -94,11 +95,11 @@ def time_steps(plan: Plan, recipe: str) -> bool:
 
 def mixed_precision_agrees(model: cnnfd.Model) -> bool:
     """Whether a trained network gives the same efficiency in the precision that it was trained in."""
-    network, inputs = model.method.restored.network, model.seen[:FEW]
-    full = model.bare(inputs)["polytropic_efficiency"]
+    network, inputs = model.method.loaded.network, model.training_inputs[:FEW]
+    full = model.overall_mean(inputs)["polytropic_efficiency"]
     network.mixed_precision = True
     with mock.patch.object(network, "eval", network.train):  # only training is in mixed precision
-        mixed = model.bare(inputs)["polytropic_efficiency"]
+        mixed = model.overall_mean(inputs)["polytropic_efficiency"]
     change = 100 * np.abs(mixed - full).max()
     print(f"  predicting in mixed precision moves efficiency by at most {change:.2g} point")
     return change < EFFICIENCY_TOLERANCE
@@ -127,7 +128,7 @@ def compare_precisions(scratch: Path, epochs: int | None) -> bool:
     mixed = score_on_example("default", scratch, epochs=epochs)
     with mock.patch.object(training, "supports_bfloat16", lambda device: False):
         full = score_on_example("default in float32", scratch, epochs=epochs)
-    first, second = (model.bare(mixed.seen)["polytropic_efficiency"] for model in (mixed, full))
+    first, second = (model.overall_mean(mixed.seen)["polytropic_efficiency"] for model in (mixed, full))
     apart = 100 * np.abs(first - second)
     print(f"  the two models' efficiencies differ by {apart.mean():.2g} point on average, {apart.max():.2g} at most")
     return mixed_precision_agrees(mixed)
@@ -152,7 +153,7 @@ def main() -> None:
         checks.append(mixed_precision_agrees(model))
     if {"inference", "steps"} & set(options.parts):
         replace(archive, cases=FEW).write(scratch / "few.h5")
-        plan = Plan.make(cnnfd.Dataset.open(scratch / "few.h5"), Options())
+        plan = TrainingPlan.make(cnnfd.Dataset.open(scratch / "few.h5"), Options())
         for recipe in options.recipes:
             if "inference" in options.parts:
                 time_inference(plan, recipe)

@@ -19,7 +19,7 @@ from smt.applications import PODI
 
 from cnnfd import Dataset
 from cnnfd.aero.averaging import plane_integrals
-from cnnfd.surrogate.frame import Frame
+from cnnfd.surrogate.encoder import Encoder
 from cnnfd.surrogate.inputs import Inputs
 from cnnfd.surrogate.unet.network import expansion
 
@@ -40,7 +40,7 @@ class Standardised:
     """Inputs of unit variance, and fields as deviations from their mean, scaled by variable and plane."""
 
     def __init__(self, training: Dataset, test: Dataset) -> None:
-        self.test, self.frame = test, Frame.of(training, inputs := Inputs.of(training, (), False))
+        self.test, self.encoder = test, Encoder.of(training, inputs := Inputs.of(training, (), False))
         self.known, self.asked = (inputs.scaled(inputs.measure(cases).values) for cases in (training, test))
         fields = training.fields()
         self.mean = fields.mean(axis=0)
@@ -93,7 +93,7 @@ def fno(training: Dataset, test: Dataset, budget: float) -> Answer:
     """Its channels are the paper's three input tensors and the mean flow. A fifth of the cases validate it."""
     torch.manual_seed(0)
     data, deadline = Standardised(training, test), time.process_time() + budget
-    spread, wanted = torch.from_numpy(expansion(data.frame.problem)), torch.from_numpy(data.fields)
+    spread, wanted = torch.from_numpy(expansion(data.encoder.problem)), torch.from_numpy(data.fields)
     pattern = torch.from_numpy(data.mean - data.mean.mean(axis=(2, 3), keepdims=True))
     pattern /= pattern.std(dim=(1, 2, 3), keepdim=True)
     network = FNO((min(pattern.shape[1], 8), 12, 8), len(pattern) + spread.shape[1], len(pattern), hidden_channels=24)

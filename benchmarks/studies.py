@@ -40,7 +40,7 @@ def split(study: str, scratch: Path) -> tuple[cnnfd.Dataset, cnnfd.Dataset]:
 
 
 def answer_of(model: cnnfd.Model, test: cnnfd.Dataset, converged: bool = True) -> peers.Answer:
-    prediction = model.answer(model.frame.inputs.measure(test), "fields")
+    prediction = model.answer(model.read_solved(test), "fields")
     return peers.Answer(prediction.performance.to_dict(), prediction.fields, converged)
 
 

@@ -20,7 +20,7 @@ SCORED = ("mass_flow", "efficiency", "Vx")
 
 def errors(model: cnnfd.Model, known: cnnfd.Dataset, test: cnnfd.Dataset) -> list[float]:
     """Of modal fitted to the known cases. Intervals are not needed, which saves the cross-validation."""
-    frame = model.frame
+    frame = model.encoder
     values = frame.ask(
         Modal.fit(frame.problem, frame.examples(known), None, Pool(1)), frame.inputs.measure(test).values, "fields"
     ).values
@@ -34,10 +34,10 @@ def trial(pool: cnnfd.Dataset, test: cnnfd.Dataset, seed: int, folder: Path) -> 
     tested = test.cases.labels
     start = cnnfd.merge([pool.path], drop=tested, count=START, seed=seed, output=folder / "start.h5")
     model = cnnfd.train(start.path, output=folder / "model")
-    values, is_known = model.frame.inputs.measure(pool).values, model.has_seen(pool)
+    values, is_known = model.read_solved(pool).values, model.has_seen(pool)
     model.case_table(pool.cases.labels, values).write_csv(folder / "pool.csv")
     table = cnnfd.suggest(folder / "model", candidates=folder / "pool.csv", count=max(ADDED), output=folder / "next")
-    suggested = model.frame.inputs.place_among(model.read(table).values, values)
+    suggested = model.inputs.place_among(model.read(table).values, values)
     random = np.random.default_rng(seed).permutation(np.flatnonzero(~is_known))
     return [
         [errors(model, pool.take(np.union1d(np.flatnonzero(is_known), order[:count])), test) for count in ADDED]

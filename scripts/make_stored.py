@@ -14,7 +14,7 @@ import numpy as np
 import cnnfd
 from cnnfd.data.arrays import write_arrays
 from cnnfd.files import FORMAT_VERSION
-from cnnfd.surrogate.model import MODEL_FILE
+from cnnfd.surrogate.storage import MODEL_FILE
 
 TESTS = Path(__file__).resolve().parents[1] / "tests"
 ASKED = {"rpm": [7700, 9500], "throttle": 0.05, "clearance.R1": 0.001}

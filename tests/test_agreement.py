@@ -94,14 +94,14 @@ def test_sensitivity_and_predict_agree_for_a_build_that_the_point_gives():
     write(points="point,rpm,throttle,offset.clearance.R1\nworn,7800,0.05,0.0002\n")
     model, tables = cnnfd.Model.load("model"), cnnfd.sensitivity("model", points="points.csv", output="out", samples=16)
     gap = model.baseline_inputs["clearance.R1"] + 0.0002
-    asked = {"rpm": 7800, "throttle": [0.05, model.seen[:, 1].min()], "clearance.R1": gap}
+    asked = {"rpm": 7800, "throttle": [0.05, model.training_inputs[:, 1].min()], "clearance.R1": gap}
     change = model.predict(asked).performance["mass_flow"].diff()[1]
     assert tables.inputs.filter(quantity="mass_flow", input="throttle")["at_low"][0] == pytest.approx(change, abs=1e-8)
 
 
 def test_at_a_target_the_ends_of_a_sensitivity_are_a_fleets():
     model = cnnfd.Model.load("model")
-    gaps = model.baseline_inputs["clearance.R1"], model.seen[:, 2].max()
+    gaps = model.baseline_inputs["clearance.R1"], model.training_inputs[:, 2].max()
     write(points="point,rpm,pressure_ratio\na,7800,1.175\n", builds="build,clearance.R1\na,{}\nb,{}\n".format(*gaps))
     lines = cnnfd.sensitivity("model", points="points.csv", output="out", samples=16).inputs.filter(
         input="clearance.R1"
@@ -117,7 +117,7 @@ def test_a_sensitivity_over_a_map_keeps_to_its_speed_lines():
     model = cnnfd.train("map.h5", output="map", workers=1)
     tables, base = cnnfd.sensitivity("map", output="out", samples=256), model.baseline_inputs
     assert tables.remarks == []
-    stall = model.limit_line.at(model.frame.inputs.corrected_speed(model.frame.inputs.baseline))[1]
+    stall = model.limit_line.ends_at(model.inputs.corrected_speed(model.inputs.baseline))[1]
     flow = model.predict(base | {"throttle": [base["throttle"], float(stall)]}).performance["mass_flow"]
     assert tables.inputs.filter(quantity="mass_flow", input="throttle")["at_high"][0] == pytest.approx(flow.diff()[1])
 

@@ -6,8 +6,10 @@ import torch
 from synthetic import Synthetic, build, write_machine
 
 import cnnfd
-from cnnfd.surrogate.fitting import Options, Plan
+from cnnfd.surrogate.options import Options
+from cnnfd.surrogate.plan import TrainingPlan
 from cnnfd.surrogate.unet.method import UNet
+from cnnfd.surrogate.unet.recipe import recipe_for
 from cnnfd.surrogate.unet.warm_start import carry_over
 
 ROWS = ("IGV", "R1", "S1", "R2", "S2")
@@ -60,15 +62,15 @@ def test_a_prior_beats_training_from_scratch_on_few_cases(models, archive, more,
 
 def test_a_carried_network_starts_where_the_earlier_one_ended(models, more):
     earlier = cnnfd.Model.load(models / "unet")
-    plan = Plan.make(cnnfd.Dataset.open(more), Options(method="unet"), earlier)
-    old, examples = earlier.method.restored.network.cpu(), plan.examples
-    new = UNet.untrained(plan.frame.problem, examples, examples[[0]], plan.options.network_recipe, 0).network
-    carry_over(old, new, plan.frame.problem, plan.transfer)
+    plan = TrainingPlan.make(cnnfd.Dataset.open(more), Options(method="unet"), earlier)
+    old, examples = earlier.method.loaded.network.cpu(), plan.examples
+    new = UNet.untrained(plan.encoder.problem, examples, examples[[0]], recipe_for(plan.options), 0).network
+    carry_over(old, new, plan.encoder.problem, plan.transfer)
     new.baseline.copy_(old.baseline)
-    values = plan.frame.inputs.measure(plan.seen).values
+    values = plan.encoder.inputs.measure(plan.dataset).values
     before, after = (
         network(torch.tensor(frame.inputs.scaled(values), dtype=torch.float32))[-1]
-        for network, frame in ((old, earlier.frame), (new, plan.frame))
+        for network, frame in ((old, earlier.encoder), (new, plan.encoder))
     )
     for theirs, ours in zip(before, after, strict=True):
         assert (ours - theirs).std() < 0.01 * theirs.std()
@@ -77,7 +79,7 @@ def test_a_carried_network_starts_where_the_earlier_one_ended(models, more):
 def test_the_mapping_can_be_overridden(models, other, refused):
     earlier = cnnfd.Model.load(models / "modal")
     options = Options(mapping=(("igv", "R1"), ("throttle", "none")))
-    lines = Plan.make(cnnfd.Dataset.open(other), options, earlier).transfer.lines
+    lines = TrainingPlan.make(cnnfd.Dataset.open(other), options, earlier).transfer.lines
     assert "IGV from R1" in lines and "throttle is new" in lines
     command = ["finetune", models / "modal", other, "-o", Path(other).with_name("never"), "--map"]
     refused([*command, "R2=R9"], "no row 'R9'")
@@ -99,9 +101,11 @@ def test_a_network_learns_several_machines_and_remembers_their_cases(archive, ot
 
 
 def test_machines_share_every_convolution_but_the_first(archive, other):
-    plans = [Plan.make(cnnfd.Dataset.open(path), Options(method="unet")) for path in (archive / "data.h5", other)]
+    plans = [
+        TrainingPlan.make(cnnfd.Dataset.open(path), Options(method="unet")) for path in (archive / "data.h5", other)
+    ]
     first, second = (
-        UNet.untrained(p.frame.problem, p.examples, p.examples[[0]], p.options.network_recipe, 0).network for p in plans
+        UNet.untrained(p.encoder.problem, p.examples, p.examples[[0]], recipe_for(p.options), 0).network for p in plans
     )
     second.share(first)
     own = {name.rpartition(".")[0] for name, value in first.named_parameters() if value not in set(second.parameters())}

@@ -7,6 +7,7 @@ import numpy as np
 import openpyxl
 import polars as pl
 import pytest
+from cnnfd.studies.solving import solve
 from scipy.optimize import brentq
 from scipy.stats import t as student
 from synthetic import build
@@ -19,7 +20,6 @@ from cnnfd.data.sheets import Sheet
 from cnnfd.data.table import read_table
 from cnnfd.studies import fleet as fleet_study
 from cnnfd.studies.roster import Roster
-from cnnfd.studies.solving import solve
 from cnnfd.surrogate.limit_line import Status
 
 BUILDS = "build,clearance.R1\nbaseline,0.001\n007,0.0008\n=A1,0.0012\n<b>,0.0014\n"
@@ -197,7 +197,7 @@ def test_points_are_solved_for_a_pressure_ratio_or_a_mass_flow():
         assert table[f"{name}_high"][row] == pytest.approx(target, rel=1e-7)
     assert table["status"][:4].to_list() == ["ok", "ok", "no root", "beyond the limit line"]
     assert table["mass_flow"][2] is None and table["extrapolating"][3]
-    limit = cnnfd.Model.load("model").limit_line.at(np.array(7800))[1]
+    limit = cnnfd.Model.load("model").limit_line.ends_at(np.array(7800))[1]
     here, there = (build(7800, x, 0.001).exact() for x in (table["throttle"][0], limit))
     margin = there["pressure_ratio"] / there["mass_flow"] * here["mass_flow"] / here["pressure_ratio"] - 1
     assert 0.1 < limit < 0.2 and table["limit_margin"][0] == pytest.approx(margin, abs=2e-4)
@@ -230,21 +230,21 @@ def test_a_peaked_or_vertical_speed_line_is_reported(monkeypatch):
 def test_each_speed_line_has_its_own_last_point():
     model = cnnfd.Model.load("model")
     lines = [(rpm, x) for rpm, end in ((7200, 0.2), (8200, 0.05)) for x in np.linspace(-0.2, end, 15)]
-    model.seen[:, :2] = lines
-    model.seen[:, -2:] = 101325, 288.15
-    assert model.limit_line.at(np.array([7200, 7700, 8200]))[1] == pytest.approx([0.2, 0.125, 0.05])
+    model.training_inputs[:, :2] = lines
+    model.training_inputs[:, -2:] = 101325, 288.15
+    assert model.limit_line.ends_at(np.array([7200, 7700, 8200]))[1] == pytest.approx([0.2, 0.125, 0.05])
 
 
 def test_scattered_cases_leave_a_whole_speed_line_at_their_highest_and_lowest_speed():
     line = cnnfd.Model.load("model").limit_line
-    choke, stall = line.at(line.speeds[[0, -1]])
+    choke, stall = line.ends_at(line.speeds[[0, -1]])
     assert (stall - choke > line.extent / 3).all()
 
 
 def test_the_fast_path_for_builds_times_points_changes_nothing(demo):
     model = cnnfd.Model.load(demo / "modal/model")
-    values = np.repeat(model.seen[:40, None], 9, axis=1)
-    values[..., :2], values[..., -2:] = model.seen[50:59, :2], model.seen[0, -2:]
+    values = np.repeat(model.training_inputs[:40, None], 9, axis=1)
+    values[..., :2], values[..., -2:] = model.training_inputs[50:59, :2], model.training_inputs[0, -2:]
     for crossed, flat in zip(model.overall(values), model.overall(values.reshape(360, -1)), strict=True):
         for name in OVERALL:
             np.testing.assert_allclose(crossed[name].ravel(), flat[name], rtol=1e-8)

@@ -6,11 +6,11 @@ from synthetic import Synthetic
 
 from cnnfd.aero.machine import Machine
 from cnnfd.data.cases import InputName
+from cnnfd.surrogate.encoder import Encoder
 from cnnfd.surrogate.envelope import Envelope
-from cnnfd.surrogate.frame import Frame
+from cnnfd.surrogate.examples import Problem
 from cnnfd.surrogate.gaussian_process import GaussianProcess
 from cnnfd.surrogate.inputs import Inputs
-from cnnfd.surrogate.method import Problem
 from cnnfd.surrogate.modal.leakage import ROTOR, Leakage, find_clearances
 from cnnfd.surrogate.modal.prior import Blend
 
@@ -23,7 +23,7 @@ def drifting(inputs):
 
 
 def half_widths(process, asked):
-    targets = process(process.inputs) + process.noise * process.coefficients
+    targets = process(process.inputs) + process.hyperparameters.noise * process.coefficients
     amplitude = ((targets - process.mean) * process.coefficients).mean()
     return 1.645 * np.sqrt(amplitude * process.variance(asked))
 
@@ -48,7 +48,7 @@ def test_the_doubt_of_a_difference_follows_from_the_covariance():
     inputs, (first, second) = np.split(np.random.default_rng(0).normal(size=(22, 3)), [20])
     process = GaussianProcess.fit(inputs, drifting(inputs), np.zeros(3), is_operating=IS_OPERATING)
     pair = np.stack([first, second])
-    expected = [1, -1] @ process.covariance(pair) @ [1, -1] + 2 * process.noise
+    expected = [1, -1] @ process.covariance(pair) @ [1, -1] + 2 * process.hyperparameters.noise
     assert process.drift[0].any() and process.variance(first[None], second[None])[0] == pytest.approx(
         expected, rel=1e-4
     )
@@ -61,7 +61,7 @@ def test_variances_from_a_few_witnesses_still_know_a_lone_case():
         np.array([[2, 2, 2], [-2, 2, -2]]),
     )
     inputs = np.vstack([crowd, lone])
-    few, every = (GaussianProcess.fit(inputs, drifting(inputs), np.zeros(3), witnesses=count) for count in (30, 301))
+    few, every = (GaussianProcess.fit(inputs, drifting(inputs), np.zeros(3), active_size=count) for count in (30, 301))
     near, far = few.variance(asked)
     assert near < far / 100 and (few.variance(crowd) >= every.variance(crowd)).all()
     assert few(asked) == pytest.approx(every(asked))
@@ -87,7 +87,7 @@ def test_only_a_rows_own_clearance_costs_more_as_its_turning_rises():
 
 
 def test_clearances_are_known_by_their_loss_at_one_end_of_the_span(rans):
-    frame = Frame.of(rans, Inputs.of(rans, (), False))
+    frame = Encoder.of(rans, Inputs.of(rans, (), False))
     found = [
         frame.problem.features[index] for index in np.nonzero(find_clearances(frame.problem, frame.examples(rans)))[0]
     ]
@@ -107,5 +107,5 @@ def test_many_small_pushes_the_same_way_are_beyond_the_envelope():
     random = np.random.default_rng(0)
     features, others = random.uniform(-1.7, 1.7, (2, 200, 40))
     envelope = Envelope.fit(features, np.zeros(40, bool), features.sum(axis=1, keepdims=True))
-    aligned, mixed = envelope.remoteness(np.array([[0.8] * 40, [0.8, -0.8] * 20]))
-    assert aligned > 1 > mixed and (envelope.remoteness(others) > 1).mean() < 0.03
+    aligned, mixed = envelope.extrapolation_index(np.array([[0.8] * 40, [0.8, -0.8] * 20]))
+    assert aligned > 1 > mixed and (envelope.extrapolation_index(others) > 1).mean() < 0.03

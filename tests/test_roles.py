@@ -161,7 +161,7 @@ def test_a_scheduled_vane_stays_an_operating_input_through_storage_and_fine_tuni
     cnnfd.train("10.h5", output="first", **options)
     model = cnnfd.finetune("first", "22.h5", output="second", **options)
     earlier = model.method.restored.prior[0].problem
-    assert model.frame.problem.is_operating.tolist() == earlier.is_operating.tolist() == [True] * 3 + [False] * 18
+    assert model.encoder.problem.is_operating.tolist() == earlier.is_operating.tolist() == [True] * 3 + [False] * 18
 
 
 def test_a_back_pressure_in_any_unit_is_flagged_at_another_inlet_pressure(archive):

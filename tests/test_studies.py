@@ -46,11 +46,17 @@ def test_derivatives_and_shares_match_the_closed_form():
     slopes = {"rpm": 0.003 * (1 - 0.2 * throttle - 5 * gap), "throttle": -0.0006 * rpm, "clearance.R1": -0.015 * rpm}
     assert {name: line["derivative"] for name, line in lines.items()} == pytest.approx(slopes, rel=0.04)
     ends = tables.inputs.filter(quantity="polytropic_efficiency", input="throttle")["at_low", "at_high"].row(0)
-    changes = [efficiency(rpm, end, gap) - efficiency(rpm, throttle, gap) for end in np.sort(model.seen[:, 1])[[0, -1]]]
+    changes = [
+        efficiency(rpm, end, gap) - efficiency(rpm, throttle, gap)
+        for end in np.sort(model.training_inputs[:, 1])[[0, -1]]
+    ]
     assert ends == pytest.approx(changes, abs=3e-4) and max(ends) < 0  # it falls both ways
 
     # Efficiency is 0.92 - 0.3 throttle^2 - 12 clearance, less the stator's loss; so take the exact function.
-    draws = model.seen[:, :3].min(axis=0) + np.ptp(model.seen[:, :3], axis=0) * (np.arange(12)[:, None] + 0.5) / 12
+    draws = (
+        model.training_inputs[:, :3].min(axis=0)
+        + np.ptp(model.training_inputs[:, :3], axis=0) * (np.arange(12)[:, None] + 0.5) / 12
+    )
     cube = np.array([[[efficiency(a, b, c) for c in draws[:, 2]] for b in draws[:, 1]] for a in draws[:, 0]])
     exact = [cube.mean(axis=tuple({0, 1, 2} - {axis})).var() / cube.var() for axis in range(3)]
     shares = dict(tables.inputs.filter(quantity="polytropic_efficiency")["input", "share"].rows())

@@ -14,8 +14,8 @@ from cnnfd.data import splits
 from cnnfd.data.cases import Cases
 from cnnfd.surrogate import encoding
 from cnnfd.surrogate.calibration import Calibration, Uncalibrated
-from cnnfd.surrogate.gaussian_process import negative_log_posterior
-from cnnfd.surrogate.modal.modes import Modes
+from cnnfd.surrogate.modes import Modes
+from cnnfd.surrogate.tuning import negative_log_posterior
 
 POINT = {"rpm": 7700.0, "throttle": 0.05, "clearance.R1": 0.0011}
 
@@ -140,8 +140,10 @@ def test_retraining_keeps_the_earlier_model(archive, tmp_path):
 
 
 def test_codes_and_shapes_lose_nothing(modal, archive):
-    examples, gas = modal.frame.examples(dataset := cnnfd.Dataset.open(archive / "data.h5")), modal.machine.fluid
-    assert encoding.decode(examples.codes, examples.points.rpm, gas) == pytest.approx(examples.integrals, rel=1e-12)
+    examples, gas = modal.encoder.examples(dataset := cnnfd.Dataset.open(archive / "data.h5")), modal.machine.fluid
+    assert encoding.decode(examples.row_coefficients, examples.points.rpm, gas) == pytest.approx(
+        examples.integrals, rel=1e-12
+    )
     fields = encoding.from_shapes(examples.shapes, examples.integrals, examples.points)
     np.testing.assert_allclose(scaled_fields(fields, dataset.inlet / STANDARD_INLET), dataset.fields(), 1e-6, 1e-4)
 
@@ -175,7 +177,7 @@ def test_intervals_cover_nine_in_ten_of_heavy_tailed_errors(count):
         spread = random.uniform(1, 5, (count + 200, 1))
         every = Uncalibrated({key: spread * random.standard_t(4, (count + 200, 20))}, {key: spread}, {})
         old, new = every.take(np.arange(count)), every.take(np.arange(count, count + 200))
-        covered.append(np.abs(new.values[key]) <= Calibration.fit(old, {key: 0}).margins(new)[key])
+        covered.append(np.abs(new.values[key]) <= Calibration.fit(old, {key: 0}).half_widths(new)[key])
     assert 0.885 < np.mean(covered) < 0.95
 
 

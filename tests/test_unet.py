@@ -10,8 +10,9 @@ import cnnfd
 from cnnfd.aero.machine import Machine
 from cnnfd.data.cases import InputName
 from cnnfd.surrogate.encoding import from_shapes
-from cnnfd.surrogate.fitting import Options, Plan
-from cnnfd.surrogate.method import Material, Problem
+from cnnfd.surrogate.examples import MachineCases, Problem
+from cnnfd.surrogate.options import Options
+from cnnfd.surrogate.plan import TrainingPlan
 from cnnfd.surrogate.unet import training
 from cnnfd.surrogate.unet.distributed import ProcessGroup
 from cnnfd.surrogate.unet.layers import AttentionGate, InputConvolution, OutputProjection, level_widths
@@ -103,7 +104,7 @@ def test_an_attention_gate_answers_to_both_of_its_inputs():
 
 
 def test_a_trained_default_network_uses_its_gates_and_ignores_its_mode(models):
-    network = cnnfd.Model.load(models / "unet").method.restored.network.cpu()
+    network = cnnfd.Model.load(models / "unet").method.loaded.network.cpu()
     features = torch.randn(4, 3)
     fields = network.train()(features)[-1][0]
     assert torch.allclose(network.eval()(features[:1])[-1][0], fields[:1], atol=1e-5)
@@ -113,7 +114,7 @@ def test_a_trained_default_network_uses_its_gates_and_ignores_its_mode(models):
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_it_can_overfit_a_few_cases(archive, recipe):
-    plan = Plan.make(cnnfd.Dataset.open(archive / "data.h5"), Options())
+    plan = TrainingPlan.make(cnnfd.Dataset.open(archive / "data.h5"), Options())
     few = plan.examples[:4]
     # Equal inputs but for one, on which the cases lie in no order: no linear path can fit them.
     few.points.features[:] = np.array([[-1.5, 0, 0], [-0.5, 0, 0], [0.5, 0, 0], [1.5, 0, 0]])
@@ -128,7 +129,9 @@ def test_it_can_overfit_a_few_cases(archive, recipe):
         halve_after=None,
     )
     fields = (
-        UNet.fit([Material(plan.frame.problem, few, few, few[[0]])], settings, run).predict(few.points, "fields").fields
+        UNet.train([MachineCases(plan.encoder.problem, few, few, few[[0]])], settings, run)
+        .predict(few.points, "fields")
+        .fields
     )
     truth = from_shapes(few.shapes, few.integrals, few.points)
     assert (fields - truth)[:, 2].std() < (0.5 if recipe == "paper" else 0.25) * (truth - truth.mean(axis=0))[

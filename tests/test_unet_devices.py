@@ -18,7 +18,8 @@ from torch.utils._pytree import tree_leaves
 import cnnfd
 from cnnfd.batch.ledger import diagnosis
 from cnnfd.errors import InputError, JobError, account_of
-from cnnfd.surrogate.fitting import Options, Plan
+from cnnfd.surrogate.options import Options
+from cnnfd.surrogate.plan import TrainingPlan
 from cnnfd.surrogate.unet import cuda_graphs, distributed, training
 from cnnfd.surrogate.unet.cuda_graphs import GraphedStep, disagreement
 from cnnfd.surrogate.unet.devices import choose_device
@@ -33,11 +34,11 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 
 @pytest.fixture(scope="module")
 def plan(archive):
-    return Plan.make(cnnfd.Dataset.open(archive / "data.h5"), Options())
+    return TrainingPlan.make(cnnfd.Dataset.open(archive / "data.h5"), Options())
 
 
 def untrained(plan, recipe):
-    return UNet.untrained(plan.frame.problem, plan.examples, plan.examples[[0]], RECIPES[recipe], 0)
+    return UNet.untrained(plan.encoder.problem, plan.examples, plan.examples[[0]], RECIPES[recipe], 0)
 
 
 def trainer_on(device, plan, recipe="default", **options):

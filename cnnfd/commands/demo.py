@@ -42,7 +42,7 @@ def run(settings: Demo) -> pl.DataFrame:
     from cnnfd.commands.predict import predict
     from cnnfd.commands.preprocess import preprocess
     from cnnfd.commands.train import train
-    from cnnfd.surrogate.model import method_class
+    from cnnfd.surrogate.registry import method_class
     from cnnfd.workflow import terminal
 
     folder, method = settings.folder, settings.method

@@ -53,14 +53,19 @@ def run(settings: Evaluate) -> Evaluation:
     from cnnfd.files import digest, provenance, write_bytes
     from cnnfd.report.page import evaluation_page
     from cnnfd.studies.evaluation import Evaluation
-    from cnnfd.surrogate.model import MODEL_FILE
+    from cnnfd.surrogate.storage import MODEL_FILE
     from cnnfd.workflow import terminal
 
     model, dataset, folder = check(settings)
     with terminal.progress("Evaluating") as advance:
         evaluation = Evaluation.of(model, dataset, advance, settings.workers)
     record = provenance(asdict(settings), [settings.model / MODEL_FILE, settings.data])
-    record |= {"seed": model.record["seed"], "basis": evaluation.basis, "kind": model.kind, "cases": len(model.seen)}
+    record |= {
+        "seed": model.record["seed"],
+        "basis": evaluation.basis,
+        "kind": model.kind,
+        "cases": len(model.training_inputs),
+    }
     record["scored"] = digest(sorted(evaluation.prediction.cases.labels))
     page = evaluation_page(evaluation, record)
     folder.claim(record)

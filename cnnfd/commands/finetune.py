@@ -9,6 +9,7 @@ from pydantic.dataclasses import dataclass
 from cnnfd.batch.ranks import Launch
 from cnnfd.commands import train
 from cnnfd.errors import InputError
+from cnnfd.surrogate.registry import registration
 from cnnfd.workflow.job import SETTINGS, Job
 
 if TYPE_CHECKING:
@@ -39,36 +40,41 @@ class Finetune(train.Fitting):
 
 
 def check(settings: Finetune) -> train.Checked:
+    """Refuses a run that cannot start."""
     from cnnfd.surrogate.model import Model
 
     if settings.model.resolve() == settings.output.resolve():
         raise InputError(f"{settings.output}: that is the earlier model. Choose another output")
     earlier = Model.load(settings.model)
     method, recipe = earlier.record["method"], earlier.record["recipe"]
-    if method != "unet" and settings.is_for_network:
-        raise InputError(f"{settings.model}: it is a modal model. Remove --epochs, --batch-size and --device")
-    pairs = tuple(tuple(side.strip() for side in pair.split("=")) for pair in settings.map)
-    return train.planned(settings, (settings.data,), earlier, method=method, recipe=recipe, mapping=pairs)
+    if not earlier.is_network and settings.has_network_options:
+        raise InputError(f"{settings.model}: it is a {method} model. Remove --epochs, --batch-size and --device")
+    return train.planned(
+        settings, (settings.data,), earlier, method=method, recipe=recipe, mapping=train.pairs(settings.map)
+    )
 
 
 def run(settings: Finetune) -> Model:
-    from cnnfd.surrogate.model import MODEL_FILE
+    """Says how the machines correspond, and trains."""
+    from cnnfd.surrogate.storage import MODEL_FILE
     from cnnfd.workflow import terminal
 
     checked = check(settings)
-    assert checked.plan.transfer
-    terminal.note("\n  ".join([f"Starting from {settings.model}:", *checked.plan.transfer.lines]))
+    assert checked.plan.correspondence
+    terminal.note("\n  ".join([f"Starting from {settings.model}:", *checked.plan.correspondence.lines]))
     return train.fit(settings, checked, [settings.model / MODEL_FILE, settings.data])
 
 
 def launch(settings: Finetune) -> Launch:
-    """A model that an earlier step is still to write may be a network."""
-    from cnnfd.surrogate.model import stored_record
+    """How ranks share the job. A model that an earlier step is still to write may be a network."""
+    from cnnfd.surrogate.storage import stored_record
 
-    return "single" if stored_record(settings.model).get("method") == "modal" else "torch"
+    method = stored_record(settings.model).get("method")
+    return "torch" if method is None or registration(method).is_network else "single"
 
 
 def show(settings: Finetune, model: Model) -> None:
+    """Prints what `train` does, and whether the earlier model helped."""
     from cnnfd.workflow import terminal
 
     train.show(settings, model)

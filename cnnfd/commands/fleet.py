@@ -91,7 +91,7 @@ def plan(settings: Fleet) -> Work[Results]:
         settings.limits and settings.limits.read_bytes(),
     )
     parts, points = Parts(settings.output, "fleet", key), len(roster.points)
-    slices = runs(len(roster.builds), -(-8 * model.worthwhile_batch // points), max(CASES_A_PART // points, 1))
+    slices = runs(len(roster.builds), -(-8 * model.least_batch // points), max(CASES_A_PART // points, 1))
     tasks = {
         number: partial(
             _part,
@@ -170,7 +170,7 @@ def _gather(
                 amiss.group_by("status", "extrapolating_inputs").agg(pl.len(), pl.col("build", "point").first())
             )
     remarks = _remarks(
-        pl.concat(troubles), len(roster.builds) * points, roster.line and model.frame.inputs.names[roster.line.along]
+        pl.concat(troubles), len(roster.builds) * points, roster.line and model.inputs.names[roster.line.along]
     )
     summary = FleetSummary(model, roster, bounds, effects, pl.concat(sample), verdicts, settings.explain)
     write_bytes(settings.output / REPORT, fleet_page(summary, remarks, record).encode())

@@ -134,9 +134,10 @@ def _of_model(folder: Path) -> Contents:
     from cnnfd.surrogate.model import Model
 
     model = Model.load(folder)
-    record, inputs = model.record, model.frame.inputs
+    record, inputs = model.record, model.inputs
     lines = [
-        f"{folder}: a {record['method']} model of {len(model.seen)} cases, with the baseline {record['baseline']}."
+        f"{folder}: a {record['method']} model of {len(model.training_inputs)} cases, "
+        f"with the baseline {record['baseline']}."
     ]
     lines += [_layout(model.machine), *_ranges(inputs.names[:-2], inputs.low, inputs.high)]
     return Contents("\n".join([*lines, f"Written by cnnfd {record.get('cnnfd_version')}, with seed {record['seed']}."]))

@@ -50,17 +50,18 @@ def check(settings: Optimise) -> tuple[Model, Goal, Roster, np.ndarray, np.ndarr
     """Also gives the varied inputs' indices, and their bounds (2, variable)."""
     import numpy as np
 
-    from cnnfd.data.sheets import TARGETS, Sheet
+    from cnnfd.data.cases import TARGETS
+    from cnnfd.data.sheets import Sheet
     from cnnfd.data.yaml_file import read_yaml
     from cnnfd.studies.limits import require_points
     from cnnfd.studies.optimisation import Goal
     from cnnfd.surrogate.model import Model
 
     model, goal = Model.load(settings.model), read_yaml(settings.goal, Goal)
-    inputs, bounds = model.frame.inputs, dict[int, tuple[float, float]]()
+    inputs, bounds = model.inputs, dict[int, tuple[float, float]]()
     if goal.quantity in inputs.names:
         raise InputError(f"{settings.goal}: {goal.quantity} is an input of this model. Choose a result to optimise")
-    seen = inputs.at_inlet(model.seen, inputs.baseline[-2:])
+    seen = inputs.at_inlet(model.training_inputs, inputs.baseline[-2:])
     for pattern, given in goal.vary.items():
         # camber stands for camber.R1, camber.R1.2 and the rest.
         matches = [name for name in inputs.features if f"{name.lower()}.".startswith(f"{pattern.lower()}.")]
@@ -126,7 +127,7 @@ def run(settings: Optimise) -> Optimum:
         cases.append(result.inputs[0])
     table = model.case_table([f"optimum-{label}" for label in whole.point_labels], np.vstack(cases))
     table = table.with_columns(**{name: pl.Series(note) for name, note in whole.point_notes.items()})
-    inputs, values = model.frame.inputs, model.frame.inputs.corrected(np.vstack(cases))
+    inputs, values = model.inputs, model.inputs.corrected(np.vstack(cases))
     is_at_edge = (np.minimum(values - inputs.low, inputs.high - values) < 1e-3 * (inputs.high - inputs.low)).any(axis=0)
     varied, at_edge = (
         [inputs.names[index] for index in some] for some in (variables, variables[is_at_edge[variables]])

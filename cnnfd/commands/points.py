@@ -42,7 +42,7 @@ class OfModel:
 
     def record(self, model: Model) -> dict[str, Any]:
         from cnnfd.files import provenance
-        from cnnfd.surrogate.model import MODEL_FILE
+        from cnnfd.surrogate.storage import MODEL_FILE
 
         record = provenance(asdict(self), [self.model / MODEL_FILE, *self.files])
         return record | {"seed": getattr(self, "seed", model.record["seed"]), "model": model.identity}

@@ -16,12 +16,12 @@ from cnnfd.workflow.job import SETTINGS, Job
 if TYPE_CHECKING:
     import polars as pl
 
+    from cnnfd.aero.quantities import Level
     from cnnfd.data.cases import Cases
     from cnnfd.data.parts import Parts
     from cnnfd.files import OutputFolder
     from cnnfd.surrogate.method import Detail
     from cnnfd.surrogate.model import Model
-    from cnnfd.surrogate.quantities import Level
 
 TABLES: dict[Level, str] = {
     "overall": "performance.csv",
@@ -93,8 +93,8 @@ def plan(settings: Predict) -> Work[pl.DataFrame]:
     wanted = [settings.profiles, settings.fields, settings.vtk]
     detail: Detail = "fields" if any(wanted) else "planes"
     parts = Parts(settings.output, "predict", digest(model.identity, cases.labels, cases.values, cases.notes, wanted))
-    most = model.frame.chunk_size(detail) * (8 if any(wanted) else 1)
-    slices = runs(len(cases), model.worthwhile_batch, most)
+    most = model.chunk_size(detail) * (8 if any(wanted) else 1)
+    slices = runs(len(cases), model.least_batch, most)
     tasks = {
         number: partial(
             _predict_part, settings, model.identity, cases.take(range(len(cases))[rows]), detail, parts, number
@@ -141,7 +141,7 @@ def _gather(
     from cnnfd.data.table import csv_writer
     from cnnfd.data.vtk_export import planes_as_vtu
     from cnnfd.files import provenance, write_bytes
-    from cnnfd.surrogate.model import MODEL_FILE
+    from cnnfd.surrogate.storage import MODEL_FILE
 
     def flows() -> Iterator[dict[str, Any]]:
         for number in range(count):

@@ -87,7 +87,7 @@ def run(settings: Sensitivity) -> Tables:
         for names in inputs.filter("confounded")["input"].unique(maintain_order=True)
     ]
     outside = model.flags(onto_speed_lines(model, line, first) if line and on_lines else first, line)[0]
-    outside, names = outside.any(axis=1).mean(), np.compress(outside.mean(axis=0) > 0.02, model.frame.inputs.names)
+    outside, names = outside.any(axis=1).mean(), np.compress(outside.mean(axis=0) > 0.02, model.inputs.names)
     remarks += ["The point itself lies outside the training data."] * bool(nominal.extrapolating.any())
     remarks += [
         f"{outside:.0%} of the draws lie outside the training data, so the shares are doubtful. "
@@ -117,7 +117,7 @@ def _samples(settings: Sensitivity, model: Model, roster: Roster, base: np.ndarr
 
     if settings.tolerances:
         return np.split(base + roster.builds[1:] - roster.reference, 2)
-    names = [name.lower() for name in model.frame.inputs.names]
+    names = [name.lower() for name in model.inputs.names]
     sheets = [
         read(path, model.machine)
         for read, path in ((read_points, settings.points), (read_schedule, settings.schedule))

@@ -59,7 +59,7 @@ def run(settings: Suggest) -> pl.DataFrame:
     from cnnfd.surrogate.limit_line import Status
 
     model, candidates, folder = check(settings)
-    inputs = model.frame.inputs
+    inputs = model.inputs
     if candidates is None:
         groups = evident_groups(model)
         candidates = drawn(model, groups, uniform(CANDIDATES, len(groups), settings.seed), inputs.baseline)
@@ -67,7 +67,7 @@ def run(settings: Suggest) -> pl.DataFrame:
             status = line.status(inputs.corrected_speed(candidates), candidates[:, line.along])
             candidates = candidates[status != Status.BEYOND_THE_LIMIT_LINE]
     candidates = np.random.default_rng(settings.seed).permutation(np.unique(candidates, axis=0))[:CANDIDATES]
-    candidates = candidates[~inputs.among(candidates, model.seen)]
+    candidates = candidates[~inputs.among(candidates, model.training_inputs)]
     if len(candidates) < settings.count:
         raise InputError(
             f"{settings.candidates or settings.model}: only {len(candidates)} candidates are new to the model. "

@@ -76,7 +76,7 @@ def run(settings: Tolerance) -> Tables:
             limited,
             builds=shares_of(
                 Sheet.drawn(space.model_copy(update={"baseline": True}), settings.tolerances, model.machine),
-                model.frame.inputs,
+                model.inputs,
             ),
         )
 

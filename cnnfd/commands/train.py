@@ -10,13 +10,14 @@ from pydantic.dataclasses import dataclass
 from cnnfd.batch.ranks import export_for_torch, launched
 from cnnfd.errors import listing
 from cnnfd.schema import Listed
+from cnnfd.surrogate.registry import METHODS
 from cnnfd.workflow.job import SETTINGS, Job
 
 if TYPE_CHECKING:
-    from cnnfd.data.dataset import Dataset
     from cnnfd.files import OutputFolder
-    from cnnfd.surrogate.fitting import Fitted, Plan
     from cnnfd.surrogate.model import Model
+    from cnnfd.surrogate.plan import TrainingPlan
+    from cnnfd.surrogate.training import Trained
 
 METRICS = "metrics.csv"
 PREVIOUS = "previous"
@@ -25,6 +26,8 @@ POOR = 0.5  # R²
 
 @dataclass(frozen=True, config=SETTINGS)
 class Fitting:
+    """The settings that `train` and `finetune` share."""
+
     _: KW_ONLY
     output: Path
     """The model's folder. A different model that is already there moves to its subfolder 'previous'."""
@@ -42,6 +45,8 @@ class Fitting:
     """Take each solution's exit corrected flow as an input: its position on the speed line."""
     ignore: tuple[str, ...] = ()
     """Columns not to learn from, such as a back pressure that exit flow replaces."""
+    keep: tuple[str, ...] = ()
+    """Cases to learn from even if their flow does not fit their inputs, as labels or patterns. '*' keeps all."""
     role: tuple[str, ...] = ()
     """What inputs are, as NAME=ROLE, such as Ps=back_pressure or igv=vane.IGV. Default: what the solutions show."""
     workers: PositiveInt | None = None
@@ -55,7 +60,8 @@ class Fitting:
                 raise ValueError(f"--role takes NAME=ROLE, such as Ps=back_pressure, not '{pair}'")
 
     @property
-    def is_for_network(self) -> bool:
+    def has_network_options(self) -> bool:
+        """True if a setting is given that only a network takes."""
         return bool(self.epochs or self.batch_size or self.device == "cuda")
 
 
@@ -66,89 +72,117 @@ class Train(Fitting):
     data: Annotated[Listed[Path], Field(min_length=1)]
     """The dataset. For unet, other machines' may follow: the network learns from all, and answers for the first."""
     _: KW_ONLY
-    method: Literal["modal", "unet"] = "modal"
-    """Gaussian processes, or the paper's network."""
+    method: Literal[*METHODS] = "modal"  # type: ignore[valid-type]
+    """How to learn: modal is Gaussian processes, and unet is the paper's network."""
     recipe: Literal["default", "paper"] = "default"
     """For unet: our own choices, or exactly the published ones."""
 
     def __post_init__(self) -> None:
         Fitting.__post_init__(self)
-        if self.method != "unet" and (self.recipe != "default" or self.is_for_network):
+        if not METHODS[self.method].is_network and (self.recipe != "default" or self.has_network_options):
             raise ValueError("--recipe, --epochs, --batch-size and --device are for the network. Add --method unet")
-        if self.method != "unet" and len(self.data) > 1:
+        if not METHODS[self.method].is_network and len(self.data) > 1:
             raise ValueError(
                 "only a network learns several machines. Add --method unet, or 'cnnfd merge' one machine's"
             )
 
 
 class Checked(NamedTuple):
-    dataset: Dataset
-    plan: Plan
+    """A run that can start, and the folder that it may write into."""
+
+    plan: TrainingPlan
     folder: OutputFolder
 
 
+def pairs(settings: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
+    """Splits each A=B."""
+    split = [text.partition("=") for text in settings]
+    return tuple((left.strip(), right.strip()) for left, _, right in split)
+
+
 def planned(settings: Fitting, paths: tuple[Path, ...], earlier: Model | None = None, **options: Any) -> Checked:
+    """Checks a run on the datasets at `paths`. `options` are those that `settings` lacks."""
     from cnnfd.data.dataset import Dataset
     from cnnfd.files import OutputFolder
-    from cnnfd.surrogate.fitting import Options, Plan
-    from cnnfd.surrogate.model import MODEL_FILE
+    from cnnfd.surrogate.options import Options
+    from cnnfd.surrogate.plan import TrainingPlan
+    from cnnfd.surrogate.storage import MODEL_FILE
     from cnnfd.surrogate.unet.recipe import CHECKPOINT, HISTORY
 
-    (dataset, *others), given = map(Dataset.open, paths), vars(settings) | options
-    given["roles"] = tuple(tuple(side.strip() for side in pair.split("=")) for pair in settings.role)
-    plan = Plan.make(dataset, Options(**{f.name: given[f.name] for f in fields(Options) if f.name in given}), earlier)
-    names = [MODEL_FILE, METRICS, HISTORY, CHECKPOINT]
-    return Checked(dataset, plan.beside(others), OutputFolder(settings.output, "train", names, settings.overwrite))
+    dataset, *others = map(Dataset.open, paths)
+    given: dict[str, Any] = vars(settings) | options | {"roles": pairs(settings.role)}
+    chosen = Options(**{field.name: given[field.name] for field in fields(Options) if field.name in given})
+    plan = TrainingPlan.make(dataset, chosen, earlier).beside(others)
+    return Checked(
+        plan, OutputFolder(settings.output, "train", [MODEL_FILE, METRICS, HISTORY, CHECKPOINT], settings.overwrite)
+    )
 
 
 def fit(settings: Fitting, checked: Checked, inputs: list[Path]) -> Model:
+    """Trains and stores the model, unless the folder has it already. `inputs` are the files for its record."""
     from cnnfd.files import provenance
-    from cnnfd.surrogate.model import Model, method_class, stored_record
+    from cnnfd.pool import Pool
+    from cnnfd.surrogate import training
+    from cnnfd.surrogate.method import Context
+    from cnnfd.surrogate.model import Model
+    from cnnfd.surrogate.registry import method_class
+    from cnnfd.surrogate.storage import stored_record
     from cnnfd.workflow import terminal
 
-    (dataset, plan, folder), ranks, output = checked, launched(), settings.output
-    method_class(plan.options.method)
+    plan, ranks, output = checked.plan, launched(), settings.output
+    method = method_class(plan.options.method)
     if stored_record(output).get("key") == plan.key and (output / METRICS).exists():
         terminal.note(f"{output} is up to date with this data and these settings.")
         return Model.load(output)
+    pool = Pool(settings.workers if ranks.size == 1 else 1)
+    plan = plan.screened(pool)
+    if plan.set_aside:  # for a caller in Python too, and before a long training
+        terminal.note(f"Set aside as bad cases: {listing(case.case for case in plan.set_aside)}.")
     record = provenance(asdict(settings), inputs) | {"ranks": ranks.size}
     if ranks.rank == 0:
-        folder.claim(record, keep=folder.names)  # the earlier model stays in use until the new one is whole
+        checked.folder.claim(record, keep=checked.folder.names)  # the old model stays in use until the new is whole
+    if ranks.size > 1:
+        export_for_torch(ranks)
     with terminal.progress("Training") as advance:
-        if plan.options.method == "modal":
-            _store(plan.fit_modal(advance, settings.workers), dataset, output, record)
-        else:
-            from cnnfd.surrogate.unet.team import joined
-
-            if ranks.size > 1:
-                export_for_torch(ranks)
-            with joined(settings.device, ranks.rank, ranks.size, ranks.local_rank) as team:
-                if fitted := plan.fit_network(team, advance, output, settings.workers):
-                    _store(fitted, dataset, output, record)
-                team.wait()
+        context = Context(
+            pool=pool,
+            progress=advance,
+            folder=output,
+            device=settings.device,
+            rank=ranks.rank,
+            ranks=ranks.size,
+            local_rank=ranks.local_rank,
+        )
+        with method.ranks_joined(context):
+            trained = training.train(plan, context)
+            if trained:
+                _store(trained, plan, output, record)
     return Model.load(output)
 
 
-def _store(fitted: Fitted, dataset: Dataset, output: Path, record: dict[str, Any]) -> None:
+def _store(trained: Trained, plan: TrainingPlan, output: Path, record: dict[str, Any]) -> None:
     from cnnfd.data.table import write_csv
     from cnnfd.files import all_or_nothing, write_bytes
     from cnnfd.studies.evaluation import Evaluation
-    from cnnfd.surrogate.model import MODEL_FILE, stored_record
+    from cnnfd.surrogate.storage import MODEL_FILE, stored_record
     from cnnfd.surrogate.unet.recipe import CHECKPOINT, HISTORY
 
-    model = replace(fitted.model, record=record | fitted.model.record)
+    model = replace(trained.model, record=record | trained.model.record)
     # The intervals were calibrated on these very errors, so their coverage would say nothing.
-    metrics = Evaluation(model, dataset, fitted.held_out, fitted.truth, "held out").metrics.drop("coverage")
+    metrics = Evaluation(model, plan.whole, trained.held_out, trained.truth, "held out").metrics.drop("coverage")
     with all_or_nothing(output / MODEL_FILE, output / METRICS, output / PREVIOUS / MODEL_FILE):
         # They are put in place in the reverse order, so the old model is safe before it is replaced.
         write_csv(output / METRICS, metrics)
         model.save(output)
         if (output / MODEL_FILE).exists() and stored_record(output).get("key") != model.record["key"]:
             write_bytes(output / PREVIOUS / MODEL_FILE, (output / MODEL_FILE).read_bytes())
-    (output / (CHECKPOINT if model.record["method"] == "unet" else HISTORY)).unlink(missing_ok=True)
+    (output / CHECKPOINT).unlink(missing_ok=True)
+    if not model.is_network:
+        (output / HISTORY).unlink(missing_ok=True)  # that of a network which this model replaces
 
 
 def show(settings: Fitting, model: Model) -> None:
+    """Prints what the model learnt from, its held-out errors, and what those do not show."""
     from collections import Counter
 
     import polars as pl
@@ -157,34 +191,46 @@ def show(settings: Fitting, model: Model) -> None:
     from cnnfd.report.summary import headline, held_out_cases, input_roles
     from cnnfd.workflow import terminal
 
-    sides, method = Counter(model.record["split"].values()), model.record["method"]
+    record, sides = model.record, Counter(model.record["split"].values())
     counts = ", ".join(f"{sides[side]} {side}" for side in ("train", "validation", "test") if sides[side])
-    basis = "Cross-validated errors" if method == "modal" else "Errors on the validation cases"
-    terminal.say(f"{settings.output}: {method}, with cases {counts}. Its baseline is '{model.record['baseline']}'.")
-    quantities = dict.fromkeys(name.quantity for name in model.frame.problem.features)
+    terminal.say(f"{settings.output} holds a {record['method']} model. Cases: {counts}.")
+    terminal.say(f"Its baseline is the case '{record['baseline']}'.")
+    quantities = dict.fromkeys(name.quantity for name in model.encoder.problem.features)
     terminal.say(f"It learnt from {listing(quantities, 30)}. If a role is wrong, correct it with --role NAME=ROLE.")
-    terminal.table(*input_roles(model.frame.inputs))
-    scope = model.record["scope"]
+    terminal.table(*input_roles(model.inputs))
+
+    basis = "Errors on the validation cases" if model.is_network else "Cross-validated errors"
+    scope, metrics = record["scope"], pl.read_csv(settings.output / METRICS, infer_schema_length=None)
     terminal.say(f"{basis}, over {sum(kind['count'] for kind in scope['errors'])} held-out cases:")
-    metrics = pl.read_csv(settings.output / METRICS, infer_schema_length=None)
     terminal.table(*headline(metrics))
     terminal.say("What those cases were:")
     terminal.table(*held_out_cases(scope["errors"]))
     if scope["untested"]:
         terminal.warn(scope["untested"])
     _warn_of_unclear_roles(model)
+    _warn_of_bad_cases(model)
     poor = metrics.filter(pl.col("quantity").is_in(HEADLINE), pl.col("r2") < POOR, level="overall", place="all")
     if len(poor):
         terminal.warn(
             f"The model explains less than half of the variation in {listing(poor['quantity'])}. "
-            "Look for a missing input, or for a wrong or unconverged case: 'cnnfd evaluate' lists the worst."
+            "Look for a missing input, or for a column that has slipped against the others."
         )
 
 
-def _warn_of_unclear_roles(model: Model) -> None:
+def _warn_of_bad_cases(model: Model) -> None:
     from cnnfd.workflow import terminal
 
-    inputs = model.frame.inputs
+    if model.record["set_aside"]:
+        lines = [f"  {case['case']}: {case['cause']}." for case in model.record["set_aside"]]
+        terminal.warn("\n".join(["These cases were set aside, and the model has not learnt from them:", *lines]))
+        terminal.warn("Correct them and pre-process again. If a case is right as it is, name it with --keep.")
+
+
+def _warn_of_unclear_roles(model: Model) -> None:
+    from cnnfd.surrogate.inputs import INLET_COLUMNS
+    from cnnfd.workflow import terminal
+
+    inputs = model.inputs
     unclear = [inputs.names[index] for index in inputs.learnt_of_kind("unclear")]
     if unclear and inputs.throttle is None:
         terminal.warn(
@@ -192,7 +238,7 @@ def _warn_of_unclear_roles(model: Model) -> None:
             "by a target until you say, with --role NAME=valve, back_pressure, mass_flow or operating."
         )
     doubtful = [name for name, role in model.roles.items() if role in ("throttle", "bleed_flow", "unclear")]
-    if doubtful and not inputs.learnt[-2:].all():
+    if doubtful and not inputs.learnt[INLET_COLUMNS].all():
         terminal.say(
             f"Other inlet conditions will be flagged, since {listing(doubtful)} may be a pressure or a mass flow. "
             "If not, say so with --role NAME=valve, bleed_fraction or operating."
@@ -204,5 +250,5 @@ train = Job(
     show,
     run=lambda settings: fit(settings, planned(settings, settings.data), list(settings.data)),
     check=lambda settings: planned(settings, settings.data),
-    launch=lambda settings: "torch" if settings.method == "unet" else "single",
+    launch=lambda settings: "torch" if METHODS[settings.method].is_network else "single",
 )

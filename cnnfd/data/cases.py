@@ -17,6 +17,7 @@ SPLITS = ("train", "validation", "test")
 BOOKKEEPING = ("case", "file", "split", "group")
 INLET = ("inlet_total_pressure", "inlet_total_temperature")
 EXIT_FLOW = "exit_corrected_flow"
+TARGETS = ("pressure_ratio", "mass_flow", "corrected_mass_flow")  # results that may take the throttle's place
 RESULTS = {name + end for name in (*OVERALL, "efficiency") for end in ("", "_low", "_high")}
 RESULTS |= {"extrapolating", "extrapolating_inputs", "pr", "eff", "eta", "eta_p", "eta_poly", "eta_is"}
 MAX_INPUTS = 5000

@@ -17,8 +17,10 @@ from cnnfd.aero.annulus import Annulus, span_centres
 from cnnfd.aero.averaging import INTEGRALS, VARIABLES, plane_integrals
 from cnnfd.aero.machine import Machine
 from cnnfd.aero.performance import OVERALL, MeanLine
+from cnnfd.aero.quantities import Level, Quantities, quantities
 from cnnfd.cfd.checks import CHECKS
 from cnnfd.data.cases import INLET, Cases
+from cnnfd.data.results import require_table_level, results_table
 from cnnfd.data.table import write_csv
 from cnnfd.errors import InputError
 from cnnfd.files import (
@@ -26,6 +28,7 @@ from cnnfd.files import (
     PatientFile,
     all_or_nothing,
     atomic,
+    digest,
     refuse_input_as_output,
     refuse_overwrite,
     remove_temporaries,
@@ -174,6 +177,23 @@ class Dataset:
 
     def mean_line(self) -> MeanLine:
         return MeanLine(self.machine, self.integrals, self.annulus.mean_radius, self.rpm)
+
+    def quantities(self, fields: bool = False) -> Quantities:
+        """Every reported quantity, as a prediction has them. `fields` adds the profiles and the fields."""
+        return quantities(self.machine, self.integrals, self.fields() if fields else None, self.annulus, self.rpm)
+
+    def table(self, level: Level) -> pl.DataFrame:
+        """The CFD's results, laid out as a prediction's: 'overall', 'stage', 'row', 'plane' or 'profile'."""
+        require_table_level(level)
+        results = self.quantities(fields=level == "profile")
+        columns = {name: values for (own_level, name), values in results.items() if own_level == level}
+        return results_table(self.machine, self.cases.labels, self.annulus, level, columns)
+
+    def solution_digests(self) -> list[str]:
+        """A digest of each case's inputs and plane integrals, which changes if either is corrected."""
+        names = [name.lower() for name in self.cases.names]
+        inputs = [dict(sorted(zip(names, values, strict=True))) for values in self.cases.values.tolist()]
+        return [digest(own, integrals) for own, integrals in zip(inputs, self.integrals, strict=True)]
 
     def performance(self) -> pl.DataFrame:
         """A row for each case: its overall performance, inlet conditions, checks (null if not made) and notes."""

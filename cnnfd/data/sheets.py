@@ -11,8 +11,6 @@ from cnnfd.data.sampling import OFFSET, Space, read_space
 from cnnfd.data.table import Table, read_table, table_of
 from cnnfd.errors import InputError
 
-TARGETS = ("pressure_ratio", "mass_flow", "corrected_mass_flow")
-
 
 @dataclass(frozen=True)
 class Sheet:

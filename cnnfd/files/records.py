@@ -9,7 +9,7 @@ from typing import Any
 from cnnfd.errors import InputError
 from cnnfd.files.digests import sha256, stamp
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def image_digest() -> str | None:

@@ -7,12 +7,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from cnnfd.aero.annulus import span_centres, span_edges
+from cnnfd.data.results import places_of
 from cnnfd.report.canvas import BASELINE, CFD, FLAGGED, PREDICTED, shown
 from cnnfd.report.summary import title
 from cnnfd.studies.fleet import CHANGE
 from cnnfd.studies.fleet_summary import MAP, FleetSummary
 from cnnfd.studies.limits import Bound
-from cnnfd.surrogate.prediction import Prediction, places_of
+from cnnfd.surrogate.prediction import Prediction
 
 TORNADOES = ("mass_flow", "polytropic_efficiency")
 MOST_LABELLED = 12  # speed lines

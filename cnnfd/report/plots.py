@@ -7,11 +7,11 @@ from matplotlib.ticker import MaxNLocator
 
 from cnnfd.aero.annulus import span_centres, span_edges
 from cnnfd.aero.performance import HEADLINE
+from cnnfd.aero.quantities import Key
+from cnnfd.data.results import places_of
 from cnnfd.report.canvas import BASELINE, CFD, FLAGGED, PREDICTED, shown
 from cnnfd.report.summary import title
 from cnnfd.studies.evaluation import Evaluation
-from cnnfd.surrogate.prediction import places_of
-from cnnfd.surrogate.quantities import Key
 
 DISTRIBUTIONS: tuple[Key, ...] = (
     ("stage", "pressure_ratio"),
@@ -110,7 +110,7 @@ def contours(figure: Figure, evaluation: Evaluation, case: int, plane: int) -> N
 
 def _at(evaluation: Evaluation, key: Key) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """CFD, prediction and margin."""
-    return evaluation.truth[key], evaluation.prediction.values[key], evaluation.prediction.margins[key]
+    return evaluation.truth[key], evaluation.prediction.values[key], evaluation.prediction.half_widths[key]
 
 
 def _legend(figure: Figure, axes: Axes) -> None:

@@ -27,7 +27,7 @@ class Effects:
             complete = np.vstack([complete, roster.reference + np.unique(departures, axis=0)])
         roster = roster.baseline
         varied = np.flatnonzero((complete != roster.reference).any(axis=0))
-        down, up = model.room(roster.reference + roster.points).max(axis=1)[:, varied]
+        down, up = model.distance_to_bounds(roster.reference + roster.points).max(axis=1)[:, varied]
         centre = roster.reference[varied]
         values = complete[:, varied].clip(centre - down, centre + up) if len(varied) else np.zeros((1, 0))
         levels = np.sort(np.vstack([np.quantile(values, np.linspace(0, 1, KNOTS), axis=0), centre]), axis=0).T

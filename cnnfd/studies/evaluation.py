@@ -8,15 +8,16 @@ import numpy as np
 import polars as pl
 
 from cnnfd.aero.performance import HEADLINE
+from cnnfd.aero.quantities import Key, Quantities, quantities
 from cnnfd.aero.similarity import unit
 from cnnfd.data.dataset import Dataset
+from cnnfd.data.results import places_of
 from cnnfd.errors import InputError
-from cnnfd.surrogate.fitting import cross_validate
 from cnnfd.surrogate.method import Progress
 from cnnfd.surrogate.model import Model
-from cnnfd.surrogate.prediction import Prediction, places_of
-from cnnfd.surrogate.quantities import Key, Quantities, quantities
+from cnnfd.surrogate.prediction import Prediction
 from cnnfd.surrogate.suitability import require_copies
+from cnnfd.surrogate.training import cross_validate
 
 EVERYWHERE = "all"
 CHANGE, COPIED = "change", "copied"
@@ -35,16 +36,14 @@ class Evaluation:
 
     @classmethod
     def of(cls, model: Model, dataset: Dataset, progress: Progress, workers: int | None = None) -> "Evaluation":
+        dataset = dataset.take(np.flatnonzero(~model.has_set_aside(dataset)))
         seen = model.has_seen(dataset)
         if not seen.all():
             unseen = dataset.take(np.flatnonzero(~seen))
             require_copies(unseen, 4)
-            prediction = model.answer(model.frame.inputs.measure(unseen), "fields")
-            return cls(model, dataset, prediction, model.frame.truth(unseen), UNSEEN)
-        if (
-            model.record["method"] == "modal"
-            and model.frame.inputs.among(model.seen, model.frame.inputs.measure(dataset).values).all()
-        ):
+            prediction = model.answer(model.read_solved(unseen), "fields")
+            return cls(model, dataset, prediction, model.truth(unseen), UNSEEN)
+        if not model.is_network and model.inputs.among(model.training_inputs, model.read_solved(dataset).values).all():
             basis = "cross-validated, each predicted by a model fitted without it"
             return cls(model, dataset, *cross_validate(model, dataset, progress, workers), basis)
         raise InputError(
@@ -64,7 +63,7 @@ class Evaluation:
         for key in self.prediction.values:
             level, name = key
             error, truth = self.error(key), self.truth[key]
-            margin = np.broadcast_to(self.prediction.margins[key], error.shape)
+            margin = np.broadcast_to(self.prediction.half_widths[key], error.shape)
             is_exact = np.abs(error).max(axis=0) <= EXACT * np.abs(truth).max(axis=0)
             scored = ~is_exact  # which holds for an error of NaN too
             places: dict[str, Any] = {EVERYWHERE: ...}
@@ -91,7 +90,7 @@ class Evaluation:
     @cached_property
     def _speed_lines(self) -> dict[str, np.ndarray]:
         """The scored cases on each, if they lie on a few."""
-        speeds = self.model.frame.inputs.rpm(self.prediction.cases.values).round()
+        speeds = self.model.inputs.rpm(self.prediction.cases.values).round()
         lines = {f"{speed:.0f} rpm": speeds == speed for speed in np.unique(speeds)}
         return lines if 1 < len(lines) <= min(len(speeds) / 3, MOST_SPEED_LINES) else {}
 
@@ -100,19 +99,19 @@ class Evaluation:
 
         Beside them are those of taking every change to be zero, which is copying the baseline build's map.
         """
-        model, inputs, asked = self.model, self.model.frame.inputs, self.prediction.cases.values
-        known, is_of_build = inputs.measure(self.dataset).values, model.is_of_build
+        model, inputs, asked = self.model, self.model.inputs, self.prediction.cases.values
+        known, is_of_build = inputs.measure(self.dataset).values, model.is_build_input
         partner = inputs.place_among(np.where(is_of_build, inputs.baseline, asked), known)
         rows = np.flatnonzero((partner >= 0) & (asked != inputs.baseline)[:, is_of_build].any(axis=1))
         if self.basis != UNSEEN or len(rows) < 3:
             return []
         references, truth = known[partner[rows]], self.dataset.take(partner[rows]).mean_line().overall()
-        predicted, share = model.bare(references), model.difference_share(asked[None, rows], references)[0]
+        predicted, share = model.overall_mean(references), model.change_width_ratio(asked[None, rows], references)[0]
         lines = []
         for name in HEADLINE:
             key: Key = ("overall", name)
             head = {"level": CHANGE, "quantity": name, "unit": unit(name)}
-            change, margin = self.truth[key][rows] - truth[name], self.prediction.margins[key][rows] * share
+            change, margin = self.truth[key][rows] - truth[name], self.prediction.half_widths[key][rows] * share
             error = self.prediction.values[key][rows] - predicted[name] - change
             lines.append(head | {"place": EVERYWHERE} | _scores(error, change, margin, np.array(True)))
             lines.append(head | {"place": COPIED} | _scores(-change, change, 0 * margin, np.array(True)))

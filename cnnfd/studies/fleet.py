@@ -7,12 +7,12 @@ import polars as pl
 
 from cnnfd.aero.performance import OVERALL
 from cnnfd.data.cases import EXIT_FLOW
-from cnnfd.data.sheets import TARGETS
+from cnnfd.data.results import marked_names
 from cnnfd.errors import InputError
 from cnnfd.studies.roster import NO_TARGET, Roster
-from cnnfd.studies.solving import SCAN, solve
 from cnnfd.surrogate.limit_line import Status
 from cnnfd.surrogate.model import Model
+from cnnfd.surrogate.targets import SCAN, Targets
 
 CHANGE = "_change"
 FIGURES = 9
@@ -83,17 +83,7 @@ def _answer(model: Model, roster: Roster, changes: bool) -> Answer:
     roster = roster.with_builds(np.where(np.isnan(shares), roster.reference, shares))
     cases = roster.builds[:, None] + roster.points
     cases[0] -= roster.departures
-    status = np.full(cases.shape[:2], Status.OK)
-    sought = np.flatnonzero(roster.targets != NO_TARGET)
-    if line and len(sought):
-        solved = solve(model, roster.with_points(sought), cases[:, sought])
-        cases[:, sought, line.along], status[:, sought] = solved.position, solved.status
-    values, margins = model.overall(cases)
-    if line and len(sought):
-        _hold_targets(model, roster.targets[sought], solved.slopes, margins, sought)
-        for point in sought:  # exactly, so that a limit at the target's own value is met
-            name = TARGETS[roster.targets[point]]
-            values[name][:, point], margins[name][:, point] = roster.target_values[point], 0
+    cases, values, margins, status, _ = model.locate(cases, Targets(roster.targets, roster.target_values), line)
     responsible, on_line = model.flags(cases, line)
     status = np.where(status == Status.OK, on_line, status)
     status[is_incomplete] = Status.INCOMPLETE_BUILD
@@ -104,40 +94,29 @@ def _answer(model: Model, roster: Roster, changes: bool) -> Answer:
     values, margins = ({name: np.where(is_void, np.nan, a) for name, a in part.items()} for part in (values, margins))
     own_fault = responsible
     if changes:
-        share = model.difference_share(cases, cases[0])
+        share = model.change_width_ratio(cases, cases[0])
         values |= {name + CHANGE: values[name] - values[name][0] for name in OVERALL}
         margins |= {name + CHANGE: margins[name] * share for name in OVERALL}
         responsible = own_fault | (own_fault[0] & ~is_void[..., None])
     return Answer(cases, values, margins, status, responsible, own_fault).take(slice(1, None))
 
 
-def _hold_targets(
-    model: Model, targets: np.ndarray, slopes: dict[str, np.ndarray], margins: dict[str, np.ndarray], sought: np.ndarray
-) -> None:
-    """An error in the target quantity moves the point along its speed line, and so moves every other one."""
-    held = np.choose(targets, [margins[name][:, sought] for name in TARGETS])
-    columns = np.array([OVERALL.index(name) for name in TARGETS])[targets]
-    for name, correlation in zip(OVERALL, model.calibration.correlation, strict=True):
-        own, moved = margins[name][:, sought], np.nan_to_num(slopes[name], posinf=0, neginf=0) * held
-        margins[name][:, sought] = np.sqrt((own**2 + moved**2 - 2 * correlation[columns] * own * moved).clip(0))
-
-
 def limit_margin(model: Model, roster: Roster, result: Answer) -> np.ndarray:
     """(build, point): pressure ratio over corrected flow at the limit line, over the point's, less one."""
-    line, inputs = roster.line, model.frame.inputs
+    line, inputs = roster.line, model.inputs
     assert line
     # Points that differ only in their position share a limit.
     others = np.delete(roster.points, line.along, axis=1)
     _, first, which = np.unique(others, axis=0, return_index=True, return_inverse=True)
     cases = result.inputs[:, first]
-    cases[..., line.along] = line.at(inputs.corrected_speed(cases))[1]
-    limit, own = model.bare(cases), result.values
+    cases[..., line.along] = line.ends_at(inputs.corrected_speed(cases))[1]
+    limit, own = model.overall_mean(cases), result.values
     steepness = limit["pressure_ratio"] / limit["corrected_mass_flow"]
     return np.asarray(steepness[:, which.ravel()] * own["corrected_mass_flow"] / own["pressure_ratio"] - 1)
 
 
 def table(model: Model, roster: Roster, result: Answer) -> pl.DataFrame:
-    names, (builds, points) = model.frame.inputs.names, result.status.shape
+    names, (builds, points) = model.inputs.names, result.status.shape
     numbers: dict[str, np.ndarray] = {}
     for name, value in result.values.items():
         if name.removesuffix(CHANGE) != EXIT_FLOW or EXIT_FLOW not in names:  # an input is no prediction
@@ -157,24 +136,13 @@ def table(model: Model, roster: Roster, result: Answer) -> pl.DataFrame:
     }
     remarks = {
         "extrapolating": result.extrapolating.ravel(),
-        "extrapolating_inputs": named(result.responsible.reshape(-1, len(names)), names),
+        "extrapolating_inputs": marked_names(result.responsible.reshape(-1, len(names)), names),
         "status": pl.Series([status.text for status in Status]).gather(result.status.ravel()),
     }
     rounded = pl.DataFrame({name: _rounded(array.ravel()) for name, array in numbers.items()}, nan_to_null=True)
     notes = {name: pl.Series(note).gather(of_build) for name, note in roster.build_notes.items()}
     notes |= {name: pl.Series(note).gather(of_point) for name, note in roster.point_notes.items()}
     return pl.DataFrame(labels).hstack(rounded).hstack(pl.DataFrame(remarks | notes))
-
-
-def named(marked: np.ndarray, names: list[str]) -> pl.Series:
-    """For each row of (case, input), the names that it marks."""
-    rows = np.flatnonzero(marked.any(axis=1))
-    packed = np.ascontiguousarray(np.packbits(marked[rows], axis=1))
-    _, first, which = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True)
-    index = np.zeros(len(marked), int)
-    index[rows] = which + 1
-    texts = ["; ".join(np.compress(marked[row], names)) for row in rows[first]]
-    return pl.Series([None, *texts], dtype=pl.String).gather(index)
 
 
 def _rounded(values: np.ndarray) -> np.ndarray:

@@ -48,7 +48,7 @@ class FleetSummary:
     @cached_property
     def points(self) -> pl.DataFrame:
         """For each point: its corrected speed, the baseline build's results, and the band of the trusted builds'."""
-        inputs, roster = self.model.frame.inputs, self.roster
+        inputs, roster = self.model.inputs, self.roster
         baseline = answer(self.model, roster.baseline)
         speed = inputs.corrected_speed(baseline.inputs[0])
         table = pl.DataFrame(
@@ -73,8 +73,8 @@ class FleetSummary:
         speeds, first = np.unique(self.points["speed"].to_numpy().round(), return_index=True)
         some = np.unique(np.linspace(0, len(speeds) - 1, MOST_LINES).round().astype(int))
         cases = (roster.reference + roster.points[first[some]])[:, None].repeat(POSITIONS, axis=1)
-        cases[..., line.along] = np.linspace(*line.at(speeds[some]), POSITIONS, axis=1)
-        return self.model.bare(cases)
+        cases[..., line.along] = np.linspace(*line.ends_at(speeds[some]), POSITIONS, axis=1)
+        return self.model.overall_mean(cases)
 
     @cached_property
     def limited(self) -> list[tuple[str, int]]:
@@ -115,9 +115,9 @@ class FleetSummary:
         result = answer(self.model, roster.baseline.with_builds(np.stack([roster.reference, own])))
         if (result.status >= Status.NO_ROOT).any():
             return None
-        cases = Cases(["baseline", build], self.model.frame.inputs.names, result.inputs[:, 0], [""] * 2, [""] * 2)
+        cases = Cases(["baseline", build], self.model.inputs.names, result.inputs[:, 0], [""] * 2, [""] * 2)
         prediction = self.model.answer(cases, "fields")
-        prediction.margins.update({("overall", name): margin[:, 0] for name, margin in result.margins.items()})
+        prediction.half_widths.update({("overall", name): margin[:, 0] for name, margin in result.margins.items()})
         blame = "" if self.verdicts is None else self.verdicts.filter(build=build)["rows_to_blame"][0] or ""
         row = blame.partition("; ")[0].rpartition(" (")[0]
         return Detail(build, point, prediction, row if row in self.model.machine.row_names else None)

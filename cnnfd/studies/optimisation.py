@@ -75,12 +75,12 @@ class Search:
     @one_thread()
     def best(self, seed: int) -> np.ndarray | None:
         """The best design's share of the inputs, or None if none was found that meets the limits."""
-        known = np.vstack([self.roster.reference, self.model.seen])[:, self.variables]
+        known = np.vstack([self.roster.reference, self.model.training_inputs])[:, self.variables]
         pool = np.vstack(
             [((known - self.low) / (self.high - self.low)).clip(0, 1), uniform(CANDIDATES, len(self.low), seed)]
         )
         scores, is_allowed = self._judged(pool)
-        scale = 10 * self.model.usual_margin(self.goal.quantity)
+        scale = 10 * self.model.baseline_half_width(self.goal.quantity)
         order = np.lexsort([scores[:, 0], -scores[:, 1:].clip(max=0).sum(axis=1), ~is_allowed])
 
         @lru_cache(maxsize=1)
@@ -110,12 +110,12 @@ class Search:
         """(design, 1 + constraint): the cost, then what must not be negative; and whether all is well."""
         result = answer(self.model, self.roster.with_builds(self.shares(designs)), self.bounds.has_changes)
         room, margins = self.bounds.room(result)
-        usual = [self.model.usual_margin(bound.quantity) for bound in self.bounds.each]
+        usual = [self.model.baseline_half_width(bound.quantity) for bound in self.bounds.each]
         room = (room - self.goal.caution * margins) / usual
-        inside = 1 - self.model.remoteness(result.inputs).max(axis=1)
+        inside = 1 - self.model.extrapolation_index(result.inputs).max(axis=1)
         if line := self.roster.line:
-            speed = self.model.frame.inputs.corrected_speed(result.inputs)
-            inside = np.minimum(inside, 10 * line.room(speed, result.inputs[..., line.along]).min(axis=1))
+            speed = self.model.inputs.corrected_speed(result.inputs)
+            inside = np.minimum(inside, 10 * line.distance_to_limit(speed, result.inputs[..., line.along]).min(axis=1))
         scores = np.column_stack([np.nan_to_num(self._cost(result), nan=1e9), np.nan_to_num(room, nan=-1e3), inside])
         return scores, (scores[:, 0] < 1e9) & (scores[:, 1:-1] >= 0).all(axis=1) & ~result.extrapolating.any(axis=1)
 

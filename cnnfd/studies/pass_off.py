@@ -5,8 +5,9 @@ import polars as pl
 from scipy.special import stdtrit
 
 from cnnfd.aero.performance import OVERALL
+from cnnfd.data.results import marked_names
 from cnnfd.studies.effects import Effects
-from cnnfd.studies.fleet import CHANGE, Answer, answer, named
+from cnnfd.studies.fleet import CHANGE, Answer, answer
 from cnnfd.studies.limits import Bounds
 from cnnfd.studies.roster import Roster
 from cnnfd.studies.variation import named_groups
@@ -28,7 +29,7 @@ def error_draws(model: Model, roster: Roster, bounds: Bounds) -> np.ndarray:
     baseline = answer(model, roster.baseline).inputs[0]
     quantity, point = [OVERALL.index(b.quantity) for b in bounds.each], [b.point for b in bounds.each]
     is_change = [b.name.endswith(CHANGE) for b in bounds.each]
-    correlation = model.calibration.correlation[np.ix_(quantity, quantity)] * np.equal.outer(is_change, is_change)
+    correlation = model.quantity_correlation[np.ix_(quantity, quantity)] * np.equal.outer(is_change, is_change)
     energies, vectors = np.linalg.eigh(correlation * model.error_correlation(baseline)[np.ix_(point, point)])
     random = np.random.default_rng(0)
     normal = (vectors * np.sqrt(energies.clip(0))) @ vectors.T @ random.standard_normal((len(point), DRAWS // 2))
@@ -67,20 +68,20 @@ def verdicts(model: Model, roster: Roster, bounds: Bounds, draws: np.ndarray, re
     slack = np.nan_to_num(_slack(room, margins), nan=np.inf, posinf=np.inf, neginf=-np.inf)
     worst = slack.argmin(axis=1)
     conditions = [np.isnan(chance), chance >= bounds.confidence, chance <= 1 - bounds.confidence]
-    names, status = model.frame.inputs.names, result.status[:, bounds.points].max(axis=1)
+    names, status = model.inputs.names, result.status[:, bounds.points].max(axis=1)
     own, outside = (flags[:, bounds.points] for flags in (result.own_fault, result.responsible))
     is_inherited = np.asarray(~own.any(axis=(1, 2)))
     outside = np.where(is_inherited[:, None], outside.any(axis=1), own.any(axis=1))
     if roster.line:  # there the status says it better, unless the speed itself is out of range
-        inputs, speed, cases = model.frame.inputs, names.index("rpm"), result.inputs[:, bounds.points]
+        inputs, speed, cases = model.inputs, names.index("rpm"), result.inputs[:, bounds.points]
         is_known_speed = inputs.is_in_range(cases.reshape(-1, len(names)))[:, speed].reshape(len(cases), -1).all(axis=1)
         outside[status != Status.OK, roster.line.along] = outside[(status != Status.OK) & is_known_speed, speed] = False
     troubled = result.status[:, bounds.points] + result.extrapolating[:, bounds.points] / 2
     causes = pl.DataFrame(
         {
-            "blank": named(np.isnan(roster.builds), names),
+            "blank": marked_names(np.isnan(roster.builds), names),
             "status": pl.Series([None, *(one.text for one in list(Status)[1:])]).gather(status),
-            "outside": named(outside, names),
+            "outside": marked_names(outside, names),
             "whose": np.where(is_inherited, "the baseline build is extrapolating: ", "extrapolating: "),
             "point": pl.Series(roster.point_labels).gather(np.array(bounds.points)[troubled.argmax(axis=1)]),
         }

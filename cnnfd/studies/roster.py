@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from cnnfd.data.cases import RESULTS
+from cnnfd.data.cases import RESULTS, TARGETS
 from cnnfd.data.roles import THROTTLES
 from cnnfd.data.sampling import OFFSET
-from cnnfd.data.sheets import TARGETS, Sheet
+from cnnfd.data.sheets import Sheet
 from cnnfd.errors import InputError, did_you_mean, listing
 from cnnfd.surrogate.inputs import Inputs
 from cnnfd.surrogate.limit_line import LimitLine
@@ -49,7 +49,7 @@ class Roster:
         fill_baseline: bool = False,
     ) -> "Roster":
         """Without `points`, the one point is the baseline's."""
-        inputs, line = model.frame.inputs, _limit_line(model, along)
+        inputs, line = model.inputs, _limit_line(model, along)
         points = points or Sheet("", [BASELINE], {})
         targets, target_values = _targets(points, line, inputs)
         solved = line.along if line and (targets != NO_TARGET).any() else None
@@ -139,7 +139,7 @@ def _limit_line(model: Model, along: str | None) -> LimitLine | None:
     """The model's own, unless the user names another input for the throttle."""
     if along is None:
         return model.limit_line
-    inputs = model.frame.inputs
+    inputs = model.inputs
     places = inputs.learnt_of_kind(*THROTTLES, "exit_flow", "unclear", "operating")
     choices = {inputs.names[index]: index for index in places}
     for name, index in choices.items():
@@ -166,7 +166,7 @@ def _apart(name: str, others: dict[str, list[str]]) -> str:
 
 def require_clear_baseline(model: Model, builds: Sheet, points: Sheet | None) -> None:
     """Tolerances about another build than the user's baseline leave it open which of the two a change is from."""
-    inputs = model.frame.inputs
+    inputs = model.inputs
     if not model.record["is_baseline_named"]:
         return
     for index in np.flatnonzero(inputs.learnt & np.isin([name.lower() for name in inputs.names], builds.assumed)):

@@ -25,16 +25,16 @@ def sensitivity(
     throttle moves to keep it: to first order for the derivatives, where that is exact, and for the shares.
     `on_lines` passes the samples through `onto_speed_lines`.
     """
-    inputs, (singly, by_rows) = model.frame.inputs, named_groups(model)
+    inputs, (singly, by_rows) = model.inputs, named_groups(model)
     groups, rows, names = list(singly.values()), list(by_rows.values()), [*singly, *by_rows]
     line, target = roster.line, roster.target_name(0)
     if line and target:
         step = STEP * np.diag(inputs.high - inputs.low)[line.along]
-        near = model.bare(np.stack([base, base - step, base + step]))
+        near = model.overall_mean(np.stack([base, base - step, base + step]))
         along = {name: (values[2] - values[1]) / (near[target][2] - near[target][1]) for name, values in near.items()}
 
     def evaluate(values: np.ndarray) -> np.ndarray:
-        results = model.bare(values)
+        results = model.overall_mean(values)
         if target:
             drift = results[target] - near[target][0]
             results = {name: result - along[name] * drift for name, result in results.items()} | {target: 0 * drift}
@@ -68,9 +68,9 @@ def sensitivity(
 
 def onto_speed_lines(model: Model, line: LimitLine, values: np.ndarray) -> np.ndarray:
     """Cases (case, input) with the throttle's whole training range squeezed between the ends of their speed lines."""
-    inputs, moved = model.frame.inputs, values.copy()
+    inputs, moved = model.inputs, values.copy()
     share = (values[:, line.along] - inputs.low[line.along]) / line.extent
-    low, high = np.sort(line.at(inputs.corrected_speed(values)), axis=0)
+    low, high = np.sort(line.ends_at(inputs.corrected_speed(values)), axis=0)
     moved[:, line.along] = low + share * (high - low)
     return moved
 
@@ -80,13 +80,15 @@ def _changes_at_ends(model: Model, roster: Roster, base: np.ndarray) -> np.ndarr
 
     On a map the throttle stops at the ends of the point's speed line, and a change that leaves the line is NaN.
     """
-    inputs, line = model.frame.inputs, roster.line
-    seen = inputs.at_inlet(model.seen, base[-2:])
+    inputs, line = model.inputs, roster.line
+    seen = inputs.at_inlet(model.training_inputs, base[-2:])
     ends = np.stack([seen.min(axis=0), seen.max(axis=0)])
     is_mapped = line is not None and not line.fills_ranges
     if line and is_mapped:
         speed, position = inputs.corrected_speed(base), ends[:, line.along]
-        ends[:, line.along] = np.where(line.status(speed, position) == Status.OK, position, np.sort(line.at(speed)))
+        ends[:, line.along] = np.where(
+            line.status(speed, position) == Status.OK, position, np.sort(line.ends_at(speed))
+        )
     changes = np.full((2, len(inputs.names), len(QUANTITIES)), np.nan)
     for change, end in zip(changes, ends, strict=True):
         cases = np.vstack([base, base + np.diag(end - base)[inputs.learnt]])

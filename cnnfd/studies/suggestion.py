@@ -11,12 +11,11 @@ def suggest(model: Model, candidates: np.ndarray, count: int) -> tuple[list[int]
 
     The candidates also stand for where the model will be used.
     """
-    features = model.frame.inputs.scaled(candidates)
-    covariance = model.doubt.covariance(features)
+    covariance, noise = model.error_covariance(candidates)
     chosen: list[int] = []
     left, before = [], np.trace(covariance)
     for _ in range(count):
-        variance = covariance.diagonal().clip(0) + model.doubt.noise
+        variance = covariance.diagonal().clip(0) + noise
         gain = np.einsum("ij,ij->j", covariance, covariance) / variance
         gain[chosen] = -1
         chosen.append(best := int(gain.argmax()))

@@ -84,14 +84,14 @@ class Study:
     @cached_property
     def _deviations(self) -> list[np.ndarray]:
         """For each tolerance, (build, input): how the drawn builds differ from the nominal one through it."""
-        names = [name.lower() for name in self.model.frame.inputs.names]
+        names = [name.lower() for name in self.model.inputs.names]
         columns = ([c.lower().removeprefix("offset.") for c in self.space.inputs[n].columns(n)] for n in self.varied)
         return [(self.roster.builds[1:] - self.roster.builds[0]) * np.isin(names, own) for own in columns]
 
     @cached_property
     def ceiling(self) -> np.ndarray:
         nominal = answer(self.model, self.roster.with_builds(self.roster.builds[:1])).inputs[0]
-        room = self.model.room(nominal).min(axis=1)
+        room = self.model.distance_to_bounds(nominal).min(axis=1)
         factors = []
         for deviations in self._deviations:
             reach = np.quantile([-deviations, deviations], COVERED, axis=1)

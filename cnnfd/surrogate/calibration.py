@@ -1,9 +1,9 @@
-"""90 % intervals from held-out errors, for each reported quantity on its own.
+"""Conformal calibration: 90 % intervals from held-out errors, for each reported quantity on its own.
 
     half-width = width (of this quantity, at this place) x spread (of this case)
 
-A method's spread only ranks cases. The width is the held-out errors' rms in units of that spread, times the
-quantile that makes 90 % of them fit. So efficiency's interval owes nothing to those of Pt and Tt.
+A method's spread only ranks cases. Each held-out error is divided by its case's spread, and the width is the size
+that 90 % of those scaled errors stay within. So efficiency's interval does not rest on those of Pt and Tt.
 """
 
 from dataclasses import dataclass
@@ -12,73 +12,82 @@ import numpy as np
 from scipy.special import stdtrit
 
 from cnnfd.aero.performance import OVERALL
-from cnnfd.surrogate.method import Arrays, nested, part
-from cnnfd.surrogate.quantities import Key, Quantities, from_arrays, joined, taken, to_arrays
+from cnnfd.aero.quantities import Key, Quantities, joined, taken
 
 COVERAGE = 0.9
 FEW_CASES = 19  # below this the sample quantile is unsteady, and Student's t sets a floor
 NO_ANSWER = 1e12  # the error of a held-out prediction that is no number, as an unconverged network gives
-MOST_SCORES = 100_000
+MOST_SCORES = 100_000  # on a plane: beyond this, a sample of its cells fixes the quantile
 
 
 @dataclass(frozen=True)
 class Uncalibrated:
+    """Predicted quantities with the method's own measures of their uncertainty."""
+
     values: Quantities
     spread: Quantities  # broadcasts against the values
-    scatter: Quantities  # standard deviation across an iterative method's passes; else empty
+    scatter: Quantities  # the standard deviation across an iterative method's passes; otherwise empty
 
     @classmethod
     def join(cls, parts: list["Uncalibrated"]) -> "Uncalibrated":
-        return cls(*(joined([getattr(one, name) for one in parts]) for name in ("values", "spread", "scatter")))
+        """The cases of several, one after another."""
+        return cls(
+            joined([one.values for one in parts]),
+            joined([one.spread for one in parts]),
+            joined([one.scatter for one in parts]),
+        )
 
     def take(self, rows: np.ndarray) -> "Uncalibrated":
+        """The cases with these indices."""
         return Uncalibrated(taken(self.values, rows), taken(self.spread, rows), taken(self.scatter, rows))
 
 
 @dataclass(frozen=True)
 class Calibration:
+    """What turns a method's spreads into half-widths."""
+
     widths: Quantities  # without the case axis
-    usual_scatter: Quantities
-    correlation: np.ndarray  # of the overall quantities' errors, in the order of OVERALL
+    usual_scatter: Quantities  # the rms scatter of the held-out cases, in units of their spread
+    correlation: np.ndarray  # (quantity, quantity): of the overall quantities' errors, in the order of OVERALL
 
     @classmethod
     def fit(cls, held_out: Uncalibrated, truth: Quantities) -> "Calibration":
+        """From predictions of cases that the method had not seen, and the CFD for those cases."""
         usual = {key: _rms(scatter / held_out.spread[key]) for key, scatter in held_out.scatter.items()}
-        calibration = cls({}, usual, np.eye(len(OVERALL)))
-        scaled = {}
+        widths, overall_errors = {}, {}
         for key, values in held_out.values.items():
-            errors = (values - truth[key]) / calibration._spread(held_out, key)
-            calibration.widths[key] = _width(errors)
-            if key[0] == "overall":
-                scaled[key[1]] = (finite := np.where(np.isfinite(errors), errors, 0)) / (np.linalg.norm(finite) or 1)
-        if scaled:
-            columns = np.stack([scaled[name] for name in OVERALL], axis=1)
-            calibration.correlation[:] = np.where(calibration.correlation, 1, columns.T @ columns)
-        return calibration
+            errors = (values - truth[key]) / _total_spread(held_out, usual, key)
+            widths[key] = _width(errors)
+            level, name = key
+            if level == "overall":
+                overall_errors[name] = errors
+        return cls(widths, usual, _correlation(overall_errors))
 
-    def margins(self, predicted: Uncalibrated) -> Quantities:
-        """The intervals' half-widths."""
-        return {key: self.widths[key] * self._spread(predicted, key) for key in predicted.values}
+    def half_widths(self, predicted: Uncalibrated) -> Quantities:
+        """Those of the 90 % intervals, in the quantities' own units."""
+        return {key: self.widths[key] * _total_spread(predicted, self.usual_scatter, key) for key in predicted.values}
 
-    def _spread(self, predicted: Uncalibrated, key: Key) -> np.ndarray:
-        spread = predicted.spread[key]
-        if key not in self.usual_scatter:
-            return spread
-        # Passes that agree may still be wrong together, so their scatter decides only half of the variance.
-        usual = self.usual_scatter[key]
-        relative = np.divide(predicted.scatter[key], usual, out=spread * np.ones_like(usual), where=usual > 0)
-        return np.asarray(np.sqrt((spread**2 + relative**2) / 2))
 
-    def arrays(self) -> Arrays:
-        return nested(widths=to_arrays(self.widths), usual_scatter=to_arrays(self.usual_scatter)) | {
-            "correlation": self.correlation
-        }
+def _total_spread(predicted: Uncalibrated, usual_scatter: Quantities, key: Key) -> np.ndarray:
+    spread = predicted.spread[key]
+    if key not in usual_scatter:
+        return spread
+    # Passes that agree may still be wrong together, so their scatter decides only half of the variance.
+    usual = usual_scatter[key]
+    relative = np.divide(predicted.scatter[key], usual, out=spread * np.ones_like(usual), where=usual > 0)
+    return np.asarray(np.sqrt((spread**2 + relative**2) / 2))
 
-    @classmethod
-    def restore(cls, arrays: Arrays) -> "Calibration":
-        return cls(
-            from_arrays(part(arrays, "widths")), from_arrays(part(arrays, "usual_scatter")), arrays["correlation"]
-        )
+
+def _correlation(errors: dict[str, np.ndarray]) -> np.ndarray:
+    if not errors:
+        return np.eye(len(OVERALL))
+    columns = np.stack([errors[name] for name in OVERALL], axis=1)
+    columns = np.where(np.isfinite(columns), columns, 0)
+    sizes = np.linalg.norm(columns, axis=0)
+    columns = columns / np.where(sizes > 0, sizes, 1)
+    correlation = columns.T @ columns
+    np.fill_diagonal(correlation, 1)
+    return np.asarray(correlation)
 
 
 def _rms(values: np.ndarray) -> np.ndarray:
@@ -86,13 +95,17 @@ def _rms(values: np.ndarray) -> np.ndarray:
 
 
 def _width(errors: np.ndarray) -> np.ndarray:
-    """The half-width at each place, from scaled errors (case, ...). A plane's places share one quantile."""
+    """The width at each place, from scaled errors (case, ...): their rms there, times a conformal quantile.
+
+    All the cells of a plane share one quantile, which a few cases could not fix for each cell.
+    """
     errors = np.nan_to_num(errors, nan=NO_ANSWER, posinf=NO_ANSWER, neginf=NO_ANSWER)
     count, rms = len(errors), _rms(errors)
-    flat = errors.reshape(count, errors.shape[1] if errors.ndim > 1 else 1, -1)
-    if flat.shape[2] * count > MOST_SCORES:
-        flat = flat[..., np.random.default_rng(0).choice(flat.shape[2], MOST_SCORES // count + 1)]
-    squares = flat.astype(float) ** 2
+    planes = errors.shape[1] if errors.ndim > 1 else 1
+    by_plane = errors.reshape(count, planes, -1)
+    if by_plane.shape[2] * count > MOST_SCORES:
+        by_plane = by_plane[..., np.random.default_rng(0).choice(by_plane.shape[2], MOST_SCORES // count + 1)]
+    squares = by_plane.astype(float) ** 2
     # Each error is judged against the rms of the other cases, as a new case's will be.
     others = (squares.sum(axis=0) - squares) / (count - 1)
     scores = np.sqrt(np.divide(squares, others, out=np.zeros_like(squares), where=others > 0))

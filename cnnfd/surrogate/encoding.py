@@ -1,29 +1,32 @@
 """Integrals and fields in the terms in which they vary most simply with the inputs.
 
-Efficiency is a small difference between Pt and Tt, so neither is learnt. A code is (case, part, plane):
+Efficiency is a small difference between Pt and Tt, so neither is learnt. Each plane's five integrals become five
+row coefficients, which describe the row ahead of that plane. Their array is (case, coefficient, plane):
 
-    FLOW       at the inlet, log of mass flow over speed; further on, log of the ratio to the plane before
+    FLOW       at the inlet, the log of mass flow over speed; further on, the log of its ratio to the plane before
     WORK       the row's isentropic log pressure ratio, over speed squared
     LOSS       the row's share of (1 - polytropic efficiency): its entropy rise over the machine's work
     SWIRL      r Vt over speed
-    VELOCITY   log of Vm times stagnation density over mass flow: what blockage and Mach number decide
+    VELOCITY   the log of Vm times stagnation density over mass flow, which blockage and Mach number decide
 
-A shape is a field divided by its plane's integrals.
+A shape is a field made dimensionless by its plane's integrals, with the free vortex taken out of Vt.
 """
 
 import numpy as np
 
-from cnnfd.aero.averaging import components
+from cnnfd.aero.averaging import VARIABLES, components
 from cnnfd.aero.flow import STANDARD_PRESSURE, STANDARD_TEMPERATURE
 from cnnfd.aero.gas import Gas
 from cnnfd.aero.performance import MeanLine
-from cnnfd.surrogate.method import Examples, Points, Problem
+from cnnfd.surrogate.examples import Examples, Points, Problem
 
 FLOW, WORK, LOSS, SWIRL, VELOCITY = range(5)
 TURNING = 1  # in `loading`
+VT = VARIABLES.index("Vt")
 
 
 def encode(integrals: np.ndarray, rpm: np.ndarray, gas: Gas) -> np.ndarray:
+    """The row coefficients of `integrals` (case, integral, plane) in SI units, at the speeds `rpm` (case,)."""
     flow, pt, tt, angular_momentum, meridional = components(integrals)
     speed = rpm[:, None]
     rise = gas.isentropic_log_ratio(tt[:, :1], tt)
@@ -38,27 +41,35 @@ def encode(integrals: np.ndarray, rpm: np.ndarray, gas: Gas) -> np.ndarray:
     return np.stack(parts, axis=1)
 
 
-def decode(codes: np.ndarray, rpm: np.ndarray, gas: Gas) -> np.ndarray:
+def decode(row_coefficients: np.ndarray, rpm: np.ndarray, gas: Gas) -> np.ndarray:
+    """Undoes `encode`, giving integrals (case, integral, plane) at the standard inlet."""
     speed = rpm[:, None]
-    flow = np.exp(codes[:, FLOW].cumsum(axis=1)) * speed
-    work, loss = (np.pad(codes[:, part, 1:].cumsum(axis=1), [(0, 0), (1, 0)]) for part in (WORK, LOSS))
+    flow = np.exp(row_coefficients[:, FLOW].cumsum(axis=1)) * speed
+    work, loss = np.zeros((2, *flow.shape))  # summed from the inlet
+    work[:, 1:] = row_coefficients[:, WORK, 1:].cumsum(axis=1)
+    loss[:, 1:] = row_coefficients[:, LOSS, 1:].cumsum(axis=1)
     rise = work * speed**2
     pt = STANDARD_PRESSURE * np.exp(rise - loss * rise[:, -1:])
     tt = gas.compressed(np.array(STANDARD_TEMPERATURE), rise)
-    return np.stack([flow, pt, tt, codes[:, SWIRL] * speed, np.exp(codes[:, VELOCITY]) * tt * flow / pt], axis=1)
+    return np.stack(
+        [flow, pt, tt, row_coefficients[:, SWIRL] * speed, np.exp(row_coefficients[:, VELOCITY]) * tt * flow / pt],
+        axis=1,
+    )
 
 
 def to_shapes(fields: np.ndarray, integrals: np.ndarray, points: Points) -> np.ndarray:
+    """The shapes of `fields` (case, variable, plane, span, pitch), given their planes' integrals."""
     scale, vortex = _references(integrals, points, fields.dtype)
     shapes = fields / scale
-    shapes[:, 3] -= vortex
+    shapes[:, VT] -= vortex
     return np.asarray(shapes)
 
 
 def from_shapes(shapes: np.ndarray, integrals: np.ndarray, points: Points) -> np.ndarray:
+    """Undoes `to_shapes`, giving fields in SI units."""
     scale, vortex = _references(integrals, points, shapes.dtype)
     fields = shapes * scale
-    fields[:, 3] += vortex * scale[:, 3]
+    fields[:, VT] += vortex * scale[:, VT]
     return np.asarray(fields)
 
 

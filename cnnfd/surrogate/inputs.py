@@ -18,23 +18,29 @@ SPEED_TOLERANCE, INLET_TOLERANCE = 5e-4, 1e-2
 ROUND_OFF = 1e-6
 SAME_CASE = 1e-5  # in every corrected input
 SAME_UNIT = 0.2  # how far a stated inlet condition may lie from that on the inlet plane
-LEAST_MARGIN = 0.05  # of a range, that any input may pass it by
-REACH = 8.0  # features stop here, 1.8 ranges beyond the data, so that flagged answers stay finite
+LEAST_OVERSHOOT = 0.05  # of a range, that any input may pass it by
+FEATURE_LIMIT = 8.0  # features stop here, 1.8 ranges beyond the data, so that flagged answers stay finite
+UNIFORM_RANGE = 12**0.5  # the range of a uniform variable of unit variance
+INLET_COLUMNS = slice(-2, None)  # a model's last two inputs are always the inlet's Pt and Tt
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """Values are (case, input) in the order of `names`, whose last two are the inlet's Pt and Tt."""
+    """What a model takes. An input that varied in training is learnt, and a method sees it scaled, as a feature.
+
+    Throughout, `values` is an array (case, input) in the user's units and in the order of `names`.
+    """
 
     names: list[str]
-    ignored: list[str]
-    baseline: np.ndarray
-    low: np.ndarray  # corrected, like `high`
+    ignored: list[str]  # columns that a table may have, and that make no difference
+    baseline: np.ndarray  # (input,): the baseline case's values
+    low: np.ndarray  # (input,): the training range, with the speed corrected
     high: np.ndarray
     learnt: np.ndarray  # which inputs are features; the others are fixed, or only correct the flow
     # Pt and Tt on the inlet plane, over the table's. Those may be a boundary condition's, further upstream.
     inlet_share: np.ndarray
     roles: list[Role]
+    feature_limit: np.ndarray
 
     @classmethod
     def of(
@@ -45,7 +51,10 @@ class Inputs:
         baseline: int = 0,
         roles: Mapping[str, Role] | None = None,
     ) -> "Inputs":
-        """`baseline` is a case's number. An input that `roles` leaves out gets the role that the solutions show."""
+        """The inputs of a dataset, less those to `ignore`, and with the exit's corrected flow if `exit_flow` is set.
+
+        `baseline` is a case's index. An input that `roles` leaves out gets the role that the solutions show.
+        """
         columns = dataset.cases.names
         for name in ignore:
             if name.lower() not in {column.lower() for column in columns} - {"rpm"}:
@@ -57,7 +66,8 @@ class Inputs:
         used = {name: dataset.cases.column(name) for name in columns if name not in ignored}
         found = find_roles(used, dataset.mean_line(), roles or {})
         inlet = _inlet_names(dataset, found)
-        names = [name for name in used if name not in inlet] + [EXIT_FLOW] * exit_flow + inlet
+        names = [name for name in used if name not in inlet]
+        names += [EXIT_FLOW, *inlet] if exit_flow else inlet
         is_set = [name in used or name == EXIT_FLOW for name in names]
         stated = zip(inlet, dataset.inlet.T, strict=True)
         share = np.array([np.median(on_plane / used[name]) if name in used else 1 for name, on_plane in stated], float)
@@ -70,19 +80,23 @@ class Inputs:
         if not (varies & is_set).any():
             raise InputError(f"{dataset.path}: no input varies, so there is nothing to learn. Add those that do")
         ordered = [found.get(name) or stated_role(name, dataset.machine) for name in names]
-        return cls(names, ignored, values[baseline], low, high, varies & is_set, share, ordered)
+        return cls(
+            names, ignored, values[baseline], low, high, varies & is_set, share, ordered, np.array(FEATURE_LIMIT)
+        )
 
     @property
     def features(self) -> list[str]:
+        """The names of the learnt inputs."""
         return [name for name, learnt in zip(self.names, self.learnt, strict=True) if learnt]
 
     @property
     def tolerances(self) -> np.ndarray:
+        """(input,): the relative difference that counts as none."""
         return _tolerances(self.names)
 
     @property
     def has_dimensional_condition(self) -> bool:
-        """Such as a back pressure or a mass flow, which means another point when the inlet changes."""
+        """True if an input is a pressure or a mass flow, whose value means another point when the inlet changes."""
         return any(role.kind in DIMENSIONAL for role in self.roles)
 
     @property
@@ -99,39 +113,71 @@ class Inputs:
         """The place of the input that moves a point along its speed line. None if none does, or it is unclear."""
         return next(iter(self.learnt_of_kind("exit_flow") or self.learnt_of_kind(*THROTTLES)), None)
 
+    def require_throttle(self, place: str) -> int:
+        """The throttle's index, for a table at `place` that has targets. Refuses it if there is no throttle."""
+        if self.throttle is not None:
+            return self.throttle
+        cause = f"{place}: a target is met by moving the throttle, and"
+        unclear = [self.names[index] for index in self.learnt_of_kind("unclear")]
+        if unclear:
+            raise InputError(
+                f"{cause} the training cases do not show whether that is {listing(unclear)}. "
+                "Name it with --along in a study, or train with --role NAME=valve or with --exit-flow"
+            )
+        raise InputError(
+            f"{cause} no input moved the training cases along a speed line. Remove the target, or train on a map"
+        )
+
+    @property
+    def speed_column(self) -> int:
+        """The index of the input 'rpm'."""
+        return self.names.index("rpm")
+
+    def on_inlet_plane(self, values: np.ndarray) -> np.ndarray:
+        """(case, 2): the total pressure in Pa and the total temperature in K that the first plane has."""
+        return np.asarray(values[:, INLET_COLUMNS] * self.inlet_share)
+
     def corrected(self, values: np.ndarray) -> np.ndarray:
+        """A copy of the values, with the speed corrected to the standard inlet."""
         return _corrected(values, self.names)
 
     def is_in_range(self, values: np.ndarray) -> np.ndarray:
-        """(case, input): within that of the training cases, or so near that it is never flagged."""
-        corrected, margin = self.corrected(values), LEAST_MARGIN * (self.high - self.low)
-        return np.asarray((corrected >= self.low - margin) & (corrected <= self.high + margin))
+        """(case, input): true within the range of the training cases, or so near that it is never flagged."""
+        corrected, allowance = self.corrected(values), LEAST_OVERSHOOT * (self.high - self.low)
+        return np.asarray((corrected >= self.low - allowance) & (corrected <= self.high + allowance))
 
     def at_inlet(self, values: np.ndarray, inlet: np.ndarray) -> np.ndarray:
         """The same corrected speeds at another inlet Pt and Tt. An inlet condition that was learnt stays."""
-        moved, speed = values.copy(), self.names.index("rpm")
-        moved[:, -2:] = np.where(self.learnt[-2:], values[:, -2:], inlet)
-        moved[:, speed] *= factor("rpm", moved[:, -2:] / values[:, -2:])
+        moved, speed = values.copy(), self.speed_column
+        moved[:, INLET_COLUMNS] = np.where(self.learnt[INLET_COLUMNS], values[:, INLET_COLUMNS], inlet)
+        moved[:, speed] *= factor("rpm", moved[:, INLET_COLUMNS] / values[:, INLET_COLUMNS])
         return moved
 
     def corrected_speed(self, values: np.ndarray) -> np.ndarray:
-        """For values (..., input)."""
-        return np.asarray(self.rpm(values) * factor("rpm", STANDARD_INLET / values[..., -2:]))
+        """The corrected speed (...) in rpm, for values (..., input)."""
+        return np.asarray(self.rpm(values) * factor("rpm", STANDARD_INLET / values[..., INLET_COLUMNS]))
 
     def rpm(self, values: np.ndarray) -> np.ndarray:
-        return np.abs(values[..., self.names.index("rpm")])
+        """The physical speed (...) without its sign, for values (..., input)."""
+        return np.abs(values[..., self.speed_column])
+
+    @property
+    def centre(self) -> np.ndarray:
+        """(input,): the middle of the training range, where a feature is zero."""
+        return np.asarray((self.low + self.high) / 2)
 
     @property
     def unit(self) -> np.ndarray:
         """(feature,): the change in its input that makes a feature one larger."""
-        return np.asarray((self.high - self.low)[self.learnt] / 12**0.5)
+        return np.asarray((self.high - self.low)[self.learnt] / UNIFORM_RANGE)
 
     def scaled(self, values: np.ndarray) -> np.ndarray:
         """(case, feature), with unit variance for an input that fills its range evenly."""
-        features = self.corrected(values)[:, self.learnt] - (self.low + self.high)[self.learnt] / 2
-        return np.asarray((features / self.unit).clip(-REACH, REACH))
+        features = self.corrected(values)[:, self.learnt] - self.centre[self.learnt]
+        return np.asarray((features / self.unit).clip(-self.feature_limit, self.feature_limit))
 
     def among(self, values: np.ndarray, known: np.ndarray) -> np.ndarray:
+        """(case,): whether `known` (case, input) holds the same case."""
         return self.place_among(values, known) >= 0
 
     def place_among(self, values: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -140,9 +186,10 @@ class Inputs:
             return np.full(len(values), -1)
         scale = np.maximum(np.abs(self.low), np.abs(self.high)) + 1e-300
         scale[np.isin(self.names, ("rpm", EXIT_FLOW))] *= SPEED_TOLERANCE / SAME_CASE  # each rests on a measurement
-        scale[-2:] = np.where(self.learnt[-2:], scale[-2:], np.inf)
+        scale[INLET_COLUMNS] = np.where(self.learnt[INLET_COLUMNS], scale[INLET_COLUMNS], np.inf)
         stated = np.isfinite(known).all(axis=0)
-        distance = cdist(*((self.corrected(v) / scale)[:, stated] for v in (values, known)), "chebyshev")
+        asked, known = self.corrected(values) / scale, self.corrected(known) / scale
+        distance = cdist(asked[:, stated], known[:, stated], "chebyshev")
         return np.where(distance.min(axis=1) < SAME_CASE, distance.argmin(axis=1), -1)
 
     def measure(self, dataset: Dataset) -> Cases:
@@ -150,7 +197,10 @@ class Inputs:
         return self.match(_with_measurements(dataset, self.names, self.inlet_share), f"{dataset.path}")
 
     def match(self, cases: Cases, place: str) -> Cases:
-        """The cases with exactly our inputs. Those that are not features default to the baseline's."""
+        """The cases with exactly these inputs, of which those not learnt default to the baseline's values.
+
+        `place` says where the cases came from, for a refusal.
+        """
         given = {name.lower(): index for index, name in enumerate(cases.names)}
         known = {name.lower() for name in (*self.names, *self.ignored)}
         missing = [name for name in self.features if name.lower() not in given]
@@ -196,14 +246,14 @@ def _inlet_names(dataset: Dataset, roles: dict[str, Role]) -> list[str]:
 
 def _corrected(values: np.ndarray, names: list[str]) -> np.ndarray:
     corrected, speed = values.copy(), names.index("rpm")
-    corrected[:, speed] = np.abs(values[:, speed]) * factor("rpm", STANDARD_INLET / values[:, -2:])
+    corrected[:, speed] = np.abs(values[:, speed]) * factor("rpm", STANDARD_INLET / values[:, INLET_COLUMNS])
     return corrected
 
 
 def _with_measurements(dataset: Dataset, names: list[str], inlet_share: np.ndarray) -> Cases:
     cases = dataset.cases
     columns = dict(zip(cases.names, cases.values.T, strict=True))
-    for name, on_plane, share in zip(names[-2:], dataset.inlet.T, inlet_share, strict=True):
+    for name, on_plane, share in zip(names[INLET_COLUMNS], dataset.inlet.T, inlet_share, strict=True):
         if share == 1 or name not in columns:
             columns[name] = on_plane / share
     if EXIT_FLOW in names:

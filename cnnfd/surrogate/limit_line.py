@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
+import polars as pl
 from scipy.spatial import ConvexHull
 
 from cnnfd.data.cases import EXIT_FLOW
@@ -35,12 +36,20 @@ class Status(IntEnum):
 
     @property
     def text(self) -> str:
+        """As the tables spell it."""
         return self.name.lower().replace("_", " ")
+
+
+def status_texts(status: np.ndarray) -> pl.Series:
+    """A column of words for an array of `Status`, flattened."""
+    return pl.Series([one.text for one in Status]).gather(status.ravel())
 
 
 @dataclass(frozen=True)
 class LimitLine:
-    along: int  # the input that is the position on a speed line
+    """The two ends of every speed line. A position on a speed line is a value of the throttle."""
+
+    along: int  # the index of the throttle among the inputs
     speeds: np.ndarray  # corrected
     ends: np.ndarray  # (2, speed): the positions towards choke and towards stall
     extent: float  # the range of the position
@@ -57,7 +66,7 @@ class LimitLine:
         `overall` predicts overall performance, which tells the stall end from the choke end.
         """
         seen = inputs.corrected(seen)
-        speed, position = np.unique(seen[:, [inputs.names.index("rpm"), index]], axis=0).T
+        speed, position = np.unique(seen[:, [inputs.speed_column, index]], axis=0).T
         lines = np.split(np.arange(len(speed)), np.flatnonzero(np.diff(speed) > SAME_SPEED * speed[1:]) + 1)
         whole = [
             rows
@@ -81,23 +90,27 @@ class LimitLine:
         first, last = overall(probes)[EXIT_FLOW]
         return cls(index, speeds, ends if last < first else ends[::-1], extent, choke_slack, stall_slack, fills_ranges)
 
-    def at(self, speed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The positions of the choke end and the stall end."""
+    def ends_at(self, speed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of the choke end and of the stall end, at each corrected speed in rpm."""
         return np.interp(speed, self.speeds, self.ends[0]), np.interp(speed, self.speeds, self.ends[1])
 
     @property
     def towards_stall(self) -> float:
+        """1 if a higher position is nearer stall, and otherwise -1."""
         return 1.0 if self.ends[1].sum() > self.ends[0].sum() else -1.0
 
     def status(self, speed: np.ndarray, position: np.ndarray) -> np.ndarray:
         """For each point, the `Status` that says whether it lies past either end of its speed line."""
-        past_choke = (self.at(speed)[0] - position) * self.towards_stall
-        beyond = [past_choke > self.choke_slack, self.room(speed, position) * self.extent < -self.stall_slack]
+        past_choke = (self.ends_at(speed)[0] - position) * self.towards_stall
+        beyond = [
+            past_choke > self.choke_slack,
+            self.distance_to_limit(speed, position) * self.extent < -self.stall_slack,
+        ]
         return np.select(beyond, [Status.BEYOND_THE_CHOKE_END, Status.BEYOND_THE_LIMIT_LINE], Status.OK)
 
-    def room(self, speed: np.ndarray, position: np.ndarray) -> np.ndarray:
-        """Before the stall end, as a share of the position's range."""
-        return np.asarray((self.at(speed)[1] - position) * self.towards_stall / self.extent)
+    def distance_to_limit(self, speed: np.ndarray, position: np.ndarray) -> np.ndarray:
+        """How far each position lies before the stall end, as a share of the position's range."""
+        return np.asarray((self.ends_at(speed)[1] - position) * self.towards_stall / self.extent)
 
 
 def _outline(speed: np.ndarray, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

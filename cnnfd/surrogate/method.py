@@ -1,112 +1,159 @@
-"""The contract between `Model` and a method. Everything here is corrected to the standard inlet."""
+"""The contract that every method keeps. docs/adding-a-method.md has a worked example.
 
-import dataclasses
+A method works on features and on flows that are corrected to the standard inlet. Units, names, intervals and flags
+are the same for all methods, and are the business of `Model`.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol
+from pathlib import Path
+from typing import Any, Literal, Protocol, Self
 
 import numpy as np
 
-from cnnfd.aero.annulus import Annulus
-from cnnfd.aero.machine import Machine
+from cnnfd.aero.annulus import span_centres
+from cnnfd.aero.machine import Grid, Machine
 from cnnfd.data.cases import InputName
+from cnnfd.pool import Pool
+from cnnfd.surrogate.examples import MachineCases, Points, Problem
+from cnnfd.surrogate.layout import Arrays, nested, part
+from cnnfd.surrogate.options import Options
+from cnnfd.surrogate.regression import RIDGE_LAYOUT, Ridge
 
-Arrays = dict[str, np.ndarray]
-# Overall may leave swirl and velocity meaningless. Bare is overall without spreads, which are most of its cost.
-Detail = Literal["bare", "overall", "planes", "fields"]
-ONLY_OVERALL = ("bare", "overall")
-Progress = Callable[[int, int, str], None]  # steps done, steps in all, and a word on how it is going
-
-
-@dataclass(frozen=True)
-class Problem:
-    machine: Machine
-    features: list[InputName]
-    operating: list[bool] | None = None  # for each feature; by default, those that have no row
-
-    @property
-    def is_operating(self) -> np.ndarray:
-        if self.operating is not None:
-            return np.array(self.operating)
-        return np.array([name.row is None for name in self.features])
-
-
-@dataclass(frozen=True)
-class Points:
-    """Where to predict."""
-
-    features: np.ndarray  # (case, feature): about zero mean and unit variance over the training range
-    rpm: np.ndarray
-    annulus: Annulus
-    block: int = 1  # above one: the features are each build's plus each of this many points', points fastest
-
-    def __len__(self) -> int:
-        return len(self.rpm)
-
-    def __getitem__(self, rows: Any) -> "Points":
-        return Points(self.features[rows], self.rpm[rows], self.annulus[rows])
-
-
-@dataclass(frozen=True)
-class Examples:
-    """What to learn from. `encoding` defines codes and shapes."""
-
-    points: Points
-    integrals: np.ndarray  # (case, integral, plane)
-    codes: np.ndarray  # (case, part, plane)
-    shapes: np.ndarray  # (case, variable, plane, span, pitch)
-
-    def __len__(self) -> int:
-        return len(self.points)
-
-    def __getitem__(self, rows: Any) -> "Examples":
-        return Examples(self.points[rows], self.integrals[rows], self.codes[rows], self.shapes[rows])
-
-
-class Material(NamedTuple):
-    """What a network learns one machine from."""
-
-    problem: Problem
-    training: Examples
-    validation: Examples
-    baseline: Examples
+# How much of an answer is wanted. A method may always give more.
+#   mean_only   overall performance without its uncertainty, which is most of the cost
+#   overall     the same with its uncertainty; the integrals of swirl and velocity may be left meaningless
+#   planes      every integral on every plane
+#   fields      the flow on the planes too
+Detail = Literal["mean_only", "overall", "planes", "fields"]
+ONLY_OVERALL = ("mean_only", "overall")
+Progress = Callable[[int, int, str], None]  # takes the steps done, the steps in all, and a word on how it is going
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A method's answer. Spreads only rank the cases by likely error; calibration makes intervals of them.
+    """A method's answer, in SI units at the standard inlet.
 
-    `Model` makes the fields match the integrals exactly, so a method need only come close.
+    A spread is any positive number that is larger where the error is likely to be larger. Calibration gives it a
+    scale, so a constant is valid. `Model` makes the fields match the integrals exactly.
     """
 
     integrals: np.ndarray  # (case, integral, plane)
     spread: np.ndarray  # (case,)
-    fields: np.ndarray | None = None
-    field_spread: np.ndarray | None = None  # (case, plane)
+    fields: np.ndarray | None = None  # (case, variable, plane, span, pitch), if the detail is 'fields'
+    field_spread: np.ndarray | None = None  # (case, plane); by default, the case's spread
     passes: list["Estimate"] = field(default_factory=list)  # an iterative method's earlier answers
 
 
-class Method(Protocol):
-    """Its class also has `restore(problem, description, arrays)`."""
+@dataclass(frozen=True)
+class Context:
+    """What a fit may use besides its cases."""
 
-    def predict(self, points: Points, detail: Detail) -> Estimate: ...
-
-    def arrays(self) -> Arrays: ...
-
-    def description(self) -> dict[str, Any]: ...
-
-
-def nested(**parts: Arrays) -> Arrays:
-    """Several parts' arrays in one flat mapping."""
-    return {f"{part}/{name}": array for part, arrays in parts.items() for name, array in arrays.items()}
-
-
-def part(arrays: Arrays, name: str) -> Arrays:
-    """Undoes `nested` for one part."""
-    prefix = f"{name}/"
-    return {key.removeprefix(prefix): array for key, array in arrays.items() if key.startswith(prefix)}
+    options: Options = field(default_factory=Options)
+    pool: Pool = field(default_factory=Pool)  # runs independent tasks on the local cores
+    progress: Progress = lambda done, total, status: None
+    transfer: "Transfer | None" = None  # an earlier model to start from, when fine-tuning
+    # The rest is for networks.
+    other_machines: tuple[MachineCases, ...] = ()
+    folder: Path | None = None  # for checkpoints
+    key: str = ""  # equal for runs that would give the same model, so that one may resume another
+    device: str = "auto"
+    rank: int = 0
+    ranks: int = 1
+    local_rank: int = 0
 
 
-def stored_fields(item: Any) -> Arrays:
-    """The fields of a dataclass that holds only arrays."""
-    return {entry.name: getattr(item, entry.name) for entry in dataclasses.fields(item)}
+class Predictor(Protocol):
+    """A method, or its stand-in that has not been loaded from the file yet."""
+
+    def predict(self, points: Points, detail: Detail) -> Estimate:
+        """As `Method.predict`."""
+
+
+class Method(ABC):
+    """A fitted regression from features to flows. A new method defines the four abstract members."""
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, cases: MachineCases, context: Context) -> Self:
+        """Learns from `cases.training`."""
+
+    @abstractmethod
+    def predict(self, points: Points, detail: Detail) -> Estimate:
+        """The answer at each of the points."""
+
+    @abstractmethod
+    def arrays(self) -> Arrays:
+        """Every array that `restore` needs, with any constant that the predictions depend on."""
+
+    @classmethod
+    @abstractmethod
+    def restore(cls, problem: Problem, description: dict[str, Any], arrays: Arrays) -> Self:
+        """The method that gave this `description` and these `arrays`."""
+
+    def description(self) -> dict[str, Any]:
+        """Whatever else `restore` needs, as values that JSON can hold."""
+        return {}
+
+    @property
+    def transfer(self) -> "Transfer | None":
+        """The earlier model that this fit rests on, which a fit without some cases must be given again."""
+        return None
+
+    @classmethod
+    def fit_without(cls, held_out: np.ndarray, cases: MachineCases, context: Context) -> Self:
+        """A fit that has not seen the training cases with the indices `held_out`. Its errors there set the intervals.
+
+        Everything is fitted again, since hyperparameters that were tuned on all the cases would flatter the errors.
+        """
+        kept = np.setdiff1d(np.arange(len(cases.training)), held_out)
+        return cls.fit(cases._replace(training=cases.training[kept]), context)
+
+    @classmethod
+    def ranks_joined(cls, context: Context) -> AbstractContextManager[object]:
+        """Connects the ranks that fit together. Each leaves the block only when rank 0 has stored the model."""
+        return nullcontext()
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """An earlier model's method, and how a new machine's planes and features correspond to its own."""
+
+    problem: Problem  # the earlier one
+    method: Method
+    planes: np.ndarray  # the index of the earlier plane for each new one
+    features: Ridge  # gives the earlier features from the new ones
+    lines: list[str]  # the correspondence, in words
+
+    def regridded(self, fields: np.ndarray, grid: Grid) -> np.ndarray:
+        """The earlier machine's fields (..., plane, span, pitch) on the new planes and grid, by the nearest cell."""
+        old = self.problem.machine.grid
+        span = np.abs(span_centres(grid.span)[:, None] - span_centres(old.span)).argmin(axis=1)
+        pitch = ((np.arange(grid.pitch) + 0.5) * old.pitch / grid.pitch).astype(int)
+        return fields.take(self.planes, axis=-3).take(span, axis=-2).take(pitch, axis=-1)
+
+    def description(self) -> dict[str, Any]:
+        """What `restore` needs besides the arrays."""
+        return {
+            "machine": self.problem.machine.model_dump(mode="json"),
+            "features": [str(name) for name in self.problem.features],
+            "operating": self.problem.operating,
+            "method": self.method.description(),
+            "lines": self.lines,
+        }
+
+    def arrays(self) -> Arrays:
+        """The earlier method's arrays, and those of the correspondence."""
+        return nested(method=self.method.arrays(), features=RIDGE_LAYOUT.pack(self.features)) | {"planes": self.planes}
+
+    @classmethod
+    def restore(cls, kind: type[Method], description: dict[str, Any], arrays: Arrays) -> "Transfer":
+        """The transfer that was stored, whose earlier method is of the class `kind`."""
+        machine = Machine.model_validate(description["machine"])
+        features = [InputName.parse(name, machine) for name in description["features"]]
+        problem = Problem(machine, features, description["operating"])
+        method = kind.restore(problem, description["method"], part(arrays, "method"))
+        mapped = RIDGE_LAYOUT.unpack(part(arrays, "features"))
+        return cls(problem, method, arrays["planes"], mapped, description["lines"])

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from cnnfd.aero.quantities import Key, Quantities
 from cnnfd.data.splits import FEWEST_GROUPS
 from cnnfd.surrogate.inputs import Inputs
-from cnnfd.surrogate.quantities import Key, Quantities
 
 SAME_POINT = 0.02  # of each operating input's range
 SAME_EXIT_FLOW = 0.02  # of its value, since builds differ in it at one setting of the throttle
@@ -17,6 +17,8 @@ MOST_CENTRES = 300
 
 @dataclass(frozen=True)
 class Scope:
+    """The part of a model's record that says what its printed errors are worth."""
+
     # For each kind of held-out case: `cases` in words, their `count`, and their mean absolute errors in `mass_flow`
     # (relative) and `polytropic_efficiency`.
     errors: list[dict[str, Any]]

@@ -6,8 +6,8 @@ from cnnfd.capacity import require_memory
 from cnnfd.data import splits
 from cnnfd.data.dataset import Dataset, field_bytes
 from cnnfd.errors import InputError, listing
-from cnnfd.surrogate.gaussian_process import MOST_CASES
 from cnnfd.surrogate.inputs import Inputs
+from cnnfd.surrogate.registry import registration
 
 FEWEST_CASES = 10  # a 90 % interval cannot be checked on fewer
 FEWEST_HELD_OUT = 2
@@ -23,24 +23,27 @@ def groups_of(dataset: Dataset, inputs: Inputs) -> np.ndarray:
 
 
 def require_copies(dataset: Dataset, copies: float) -> None:
-    """Room in memory for that many of its fields."""
+    """Refuses a dataset if memory cannot hold that many copies of its fields."""
     require_memory(copies * len(dataset) * field_bytes(dataset.machine), dataset.path)
 
 
 def check_size(dataset: Dataset, method: str, exit_flow: bool) -> None:
+    """Refuses too few distinct cases, or more than the method takes."""
     distinct = len(np.unique(dataset.cases.values, axis=0))
     if len(dataset) < FEWEST_CASES or (distinct < FEWEST_CASES and not exit_flow):
         raise InputError(
             f"{dataset.path}: too few cases. Training needs {FEWEST_CASES} with different inputs that are not "
             f"marked test, and there are {distinct}. Add cases to the table and pre-process it again"
         )
-    if method == "modal" and len(dataset) > MOST_CASES:
+    most = registration(method).most_cases
+    if most and len(dataset) > most:
         raise InputError(
-            f"{dataset.path}: it has {len(dataset)} cases, and modal takes up to {MOST_CASES}. Use --method unet"
+            f"{dataset.path}: it has {len(dataset)} cases, and {method} takes up to {most}. Use --method unet"
         )
 
 
 def check_groups(dataset: Dataset, inputs: Inputs) -> None:
+    """Refuses cases that cannot be divided for cross-validation."""
     sizes = np.bincount(groups_of(dataset, inputs))
     if len(sizes) < 3 or len(dataset) - sizes.max() < 3:
         raise InputError(
@@ -50,13 +53,15 @@ def check_groups(dataset: Dataset, inputs: Inputs) -> None:
 
 
 def check_units(dataset: Dataset, learnt: list[str]) -> None:
-    """Values in another unit squeeze all the others into one end of the range, where nothing can be told apart."""
+    """Refuses an input with a hundredfold jump in its values, which squeezes the rest into one end of its range."""
     for name in filter(learnt.__contains__, dataset.cases.names):
         values = dataset.cases.column(name)
         if values.min() < 0:  # its small values may be noise about zero
             continue
         levels = np.unique(values[values > ZERO * values.max()])[FEWEST_LEVELS - 1 :]
-        for below in levels[:-1][levels[1:] > UNIT_SLIP * levels[:-1]]:
+        before_jumps = levels[:-1][levels[1:] > UNIT_SLIP * levels[:-1]]
+        if len(before_jumps):
+            below = before_jumps[0]
             odd = values > below if (values > below).mean() <= 0.5 else values <= below
             raise InputError(
                 f"{dataset.path}: {name} is {values[odd][0]:g} in {listing(np.compress(odd, dataset.cases.labels), 3)}"
@@ -66,6 +71,7 @@ def check_units(dataset: Dataset, learnt: list[str]) -> None:
 
 
 def check_validation(dataset: Dataset, sides: np.ndarray) -> None:
+    """Refuses a split that leaves a network too few cases on either side."""
     for side in ("train", "validation"):
         if (sides == side).sum() < FEWEST_HELD_OUT:
             raise InputError(

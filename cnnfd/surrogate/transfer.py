@@ -1,119 +1,103 @@
-"""How a new machine's rows and inputs correspond to those of an earlier model."""
+"""Works out how a new machine's rows and inputs correspond to those of an earlier model."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from cnnfd.aero.annulus import span_centres
-from cnnfd.aero.machine import Grid, Machine
+from cnnfd.aero.machine import Machine
 from cnnfd.data.cases import InputName
 from cnnfd.errors import InputError, did_you_mean, listing
-from cnnfd.surrogate.frame import Frame
-from cnnfd.surrogate.method import Arrays, Method, Problem, nested, part, stored_fields
+from cnnfd.surrogate.encoder import Encoder
+from cnnfd.surrogate.inputs import Inputs
 from cnnfd.surrogate.regression import Ridge
 
 NONE = "none"
 OVERLAP = 0.5  # of a new input's range that must lie in the earlier one's, for its values to carry over as they are
 
 
-@dataclass(frozen=True)
-class Transfer:
-    """An earlier method, and the way to it."""
+class Correspondence(NamedTuple):
+    """The parts of a `Transfer` that can be found without loading the earlier method."""
 
-    problem: Problem
-    method: Method
-    planes: np.ndarray  # the earlier plane for each new one
-    features: Ridge  # the earlier features from the new ones
-    lines: list[str]  # the correspondence, in words
-
-    @classmethod
-    def between(cls, old: Frame, method: Method, new: Frame, given: dict[str, str]) -> "Transfer":
-        """`given` overrides the earlier row or input for a new one."""
-        wanted = {name.lower(): earlier for name, earlier in given.items()}
-        known = [*new.machine.row_names, *new.inputs.names]
-        for name in given:
-            if name.lower() not in map(str.lower, known):
-                raise InputError(f"--map: the new data has no row or input '{name}'.{did_you_mean(name, known)}")
-        rows = _rows(old.machine, new.machine, wanted)
-        lines = [f"{row} from {earlier}" for row, earlier in rows.items()]
-        is_same = old.machine.layout()["rows"] == new.machine.layout()["rows"]
-
-        # Corrected values: earlier = new @ matrix + offset. Several inputs that share one give it their mean.
-        before, after = old.inputs, new.inputs
-        old_base, new_base = before.corrected(before.baseline[None])[0], after.corrected(after.baseline[None])[0]
-        matrix, offset = np.zeros((len(after.names), len(before.names))), np.zeros(len(before.names))
-        for source, name in enumerate(after.names):
-            earlier = _input(name, new.machine, rows, before.features, wanted)
-            if earlier is None:
-                lines += [f"{name} is new"] * bool(after.learnt[source])
-                continue
-            target = before.names.index(earlier)
-            low, high = after.low[source], after.high[source]
-            shared = min(high, before.high[target]) - max(low, before.low[target])
-            if is_same or (name != "rpm" and shared >= OVERLAP * (high - low)):
-                slope, shift, how = 1.0, 0.0, ""
-            elif low > 0 and before.low[target] > 0:
-                slope, shift, how = old_base[target] / new_base[source], 0.0, ", in proportion to the baseline's"
-            else:
-                slope, shift, how = 1.0, old_base[target] - new_base[source], ", as a change from the baseline's"
-            matrix[source, target], offset[target] = slope, offset[target] + shift
-            lines.append(f"{name} from {earlier}{how}")
-        sources = np.count_nonzero(matrix, axis=0)
-        matrix, offset = matrix / sources.clip(1), np.where(sources, offset / sources.clip(1), old_base)
-
-        centre = np.where(after.learnt, (after.low + after.high) / 2, new_base)
-        intercept = ((centre @ matrix + offset - (before.low + before.high) / 2)[before.learnt]) / before.unit
-        slopes = matrix[after.learnt][:, before.learnt] * after.unit[:, None] / before.unit
-        planes = np.array([0, *(old.machine.planes.index(row) for row in rows.values())])
-        return cls(old.problem, method, planes, Ridge(intercept, slopes), lines)
-
-    def regridded(self, fields: np.ndarray, grid: Grid) -> np.ndarray:
-        """(..., plane, span, pitch) of the earlier machine on the new planes and grid, by the nearest cell."""
-        old = self.problem.machine.grid
-        span = np.abs(span_centres(grid.span)[:, None] - span_centres(old.span)).argmin(axis=1)
-        pitch = ((np.arange(grid.pitch) + 0.5) * old.pitch / grid.pitch).astype(int)
-        return fields.take(self.planes, axis=-3).take(span, axis=-2).take(pitch, axis=-1)
-
-    def description(self) -> dict[str, Any]:
-        machine, features = self.problem.machine.model_dump(mode="json"), list(map(str, self.problem.features))
-        problem = {"machine": machine, "features": features, "operating": self.problem.operating}
-        return problem | {"method": self.method.description(), "lines": self.lines}
-
-    def arrays(self) -> Arrays:
-        return nested(method=self.method.arrays(), features=stored_fields(self.features)) | {"planes": self.planes}
-
-    @classmethod
-    def restore(cls, kind: Any, description: dict[str, Any], arrays: Arrays) -> "Transfer":
-        machine = Machine.model_validate(description["machine"])
-        features = [InputName.parse(name, machine) for name in description["features"]]
-        problem = Problem(machine, features, description.get("operating"))
-        method = kind.restore(problem, description["method"], part(arrays, "method"))
-        return cls(problem, method, arrays["planes"], Ridge(**part(arrays, "features")), description["lines"])
+    planes: np.ndarray
+    features: Ridge
+    lines: list[str]
 
 
-def _rows(old: Machine, new: Machine, wanted: dict[str, str]) -> dict[str, str]:
+def correspondence(old: Encoder, new: Encoder, given: dict[str, str]) -> Correspondence:
+    """The way from the new machine to the old one. `given` maps some new rows or inputs to earlier ones."""
+    known = [*new.machine.row_names, *new.inputs.names]
+    for name in given:
+        if name.lower() not in map(str.lower, known):
+            raise InputError(f"--map: the new data has no row or input '{name}'.{did_you_mean(name, known)}")
+    wanted = {name.lower(): earlier for name, earlier in given.items()}
+    rows = _earlier_rows(old.machine, new.machine, wanted)
+    sources = [_earlier_input(name, new.machine, rows, old.inputs.features, wanted) for name in new.inputs.names]
+    is_same_machine = old.machine.layout()["rows"] == new.machine.layout()["rows"]
+    features, input_lines = _feature_map(old.inputs, new.inputs, sources, is_same_machine)
+    planes = np.array([0, *(old.machine.planes.index(row) for row in rows.values())])
+    row_lines = [f"{row} from {earlier}" for row, earlier in rows.items()]
+    return Correspondence(planes, features, row_lines + input_lines)
+
+
+def _feature_map(old: Inputs, new: Inputs, sources: list[str | None], is_same_machine: bool) -> tuple[Ridge, list[str]]:
+    """The linear map from the new features to the old ones, and a line in words for each input."""
+    old_baseline, new_baseline = old.corrected(old.baseline[None])[0], new.corrected(new.baseline[None])[0]
+    # In corrected values, old = new @ matrix + offset.
+    matrix, offset, lines = np.zeros((len(new.names), len(old.names))), np.zeros(len(old.names)), []
+    for index, (name, source) in enumerate(zip(new.names, sources, strict=True)):
+        if source is None:
+            if new.learnt[index]:
+                lines.append(f"{name} is new")
+            continue
+        old_index = old.names.index(source)
+        low, high = new.low[index], new.high[index]
+        overlap = min(high, old.high[old_index]) - max(low, old.low[old_index])
+        if is_same_machine or (name != "rpm" and overlap >= OVERLAP * (high - low)):
+            matrix[index, old_index] = 1
+            lines.append(f"{name} from {source}")
+        elif low > 0 and old.low[old_index] > 0:
+            matrix[index, old_index] = old_baseline[old_index] / new_baseline[index]
+            lines.append(f"{name} from {source}, in proportion to the baseline's")
+        else:
+            matrix[index, old_index] = 1
+            offset[old_index] += old_baseline[old_index] - new_baseline[index]
+            lines.append(f"{name} from {source}, as a change from the baseline's")
+    # An old input takes the mean of the new ones that map to it, or its baseline value if none does.
+    counts = np.count_nonzero(matrix, axis=0)
+    matrix = matrix / counts.clip(1)
+    offset = np.where(counts, offset / counts.clip(1), old_baseline)
+
+    new_centre = np.where(new.learnt, new.centre, new_baseline)
+    intercept = (new_centre @ matrix + offset - old.centre)[old.learnt] / old.unit
+    slopes = matrix[new.learnt][:, old.learnt] * new.unit[:, None] / old.unit
+    return Ridge(intercept, slopes), lines
+
+
+def _earlier_rows(old: Machine, new: Machine, wanted: dict[str, str]) -> dict[str, str]:
     """Rotors, stators and inlet guide vanes each go to their like, first to first and last to last."""
-
-    def kinds(machine: Machine) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
-        for row in machine.rows:
-            found.setdefault("rotor" if row.rotating else "stator" if "rotor" in found else "vane", []).append(row.name)
-        return found
-
-    earlier, rows = kinds(old), dict[str, str]()
-    for kind, names in kinds(new).items():
-        choices = earlier.get(kind) or earlier.get("stator") or earlier.get("vane") or earlier["rotor"]
-        rows |= {
-            name: choices[round(place)]
-            for name, place in zip(names, np.linspace(0, len(choices) - 1, len(names)), strict=True)
-        }
+    earlier, rows = _rows_by_kind(old), {}
+    for kind, names in _rows_by_kind(new).items():
+        choices = next(earlier[like] for like in (kind, "stator", "guide vane", "rotor") if like in earlier)
+        for name, place in zip(names, np.linspace(0, len(choices) - 1, len(names)), strict=True):
+            rows[name] = choices[round(place)]
     return {name: _named(wanted.get(name.lower(), rows[name]), old.row_names, "row") for name in new.row_names}
 
 
-def _input(name: str, machine: Machine, rows: dict[str, str], earlier: list[str], wanted: dict[str, str]) -> str | None:
+def _rows_by_kind(machine: Machine) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for row in machine.rows:
+        stationary_kind = "stator" if "rotor" in found else "guide vane"
+        found.setdefault("rotor" if row.rotating else stationary_kind, []).append(row.name)
+    return found
+
+
+def _earlier_input(
+    name: str, machine: Machine, rows: dict[str, str], earlier: list[str], wanted: dict[str, str]
+) -> str | None:
+    """The one that the user chose, or else the same quantity on the corresponding row."""
     if name.lower() in wanted:
-        return None if wanted[name.lower()].lower() == NONE else _named(wanted[name.lower()], earlier, "varied input")
+        choice = wanted[name.lower()]
+        return None if choice.lower() == NONE else _named(choice, earlier, "varied input")
     parsed = InputName.parse(name, machine)
     like = str(parsed._replace(row=rows.get(parsed.row or ""))).lower()
     return next((other for other in earlier if other.lower() == like), None)

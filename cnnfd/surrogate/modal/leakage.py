@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cnnfd.surrogate.method import Examples, Problem
+from cnnfd.surrogate.examples import Examples, Problem
+from cnnfd.surrogate.layout import Layout
 from cnnfd.surrogate.regression import Ridge
 
 ROTOR, STATOR = 6.0, 2.0  # a clearance's share of its row's loss grows with this power of the turning
@@ -55,6 +56,7 @@ class Leakage:
     turning_intercept: np.ndarray  # (row,), over the median turning
     turning_slopes: np.ndarray
     power: np.ndarray  # (row,)
+    turning_range: np.ndarray
 
     @classmethod
     def fit(
@@ -69,9 +71,25 @@ class Leakage:
         # Only the operating point counts: what a build does to the turning is in the fitted slope.
         turning_slopes = linear.slopes * problem.is_operating[:, None]
         intercept = 1 - np.median(features, axis=0) @ turning_slopes
-        return cls(Ridge.fit(features, loss).slopes.clip(0) * is_clearance, intercept, turning_slopes, power)
+        return cls(
+            Ridge.fit(features, loss).slopes.clip(0) * is_clearance,
+            intercept,
+            turning_slopes,
+            power,
+            np.array(TURNING_RANGE),
+        )
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         """(case, row): what it adds to the scaled loss."""
-        turning = Ridge(self.turning_intercept, self.turning_slopes)(features).clip(*TURNING_RANGE)
+        turning = Ridge(self.turning_intercept, self.turning_slopes)(features).clip(*self.turning_range)
         return np.asarray(features @ self.slopes * (turning**self.power - 1))
+
+
+LEAKAGE_LAYOUT = Layout(
+    Leakage,
+    slopes="slopes",
+    turning_intercept="turning_intercept",
+    turning_slopes="turning_slopes",
+    power="power",
+    turning_range="turning_range",
+)

@@ -17,30 +17,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from cnnfd.pool import Pool, one_thread
+from cnnfd.pool import one_thread
 from cnnfd.surrogate import encoding
-from cnnfd.surrogate.doubt import fit_doubt
 from cnnfd.surrogate.encoding import FLOW, LOSS, SWIRL, TURNING, VELOCITY, WORK
-from cnnfd.surrogate.gaussian_process import GaussianProcess, summed
-from cnnfd.surrogate.method import (
-    ONLY_OVERALL,
-    Arrays,
-    Detail,
-    Estimate,
-    Examples,
-    Points,
-    Problem,
-    nested,
-    part,
-    stored_fields,
-)
-from cnnfd.surrogate.modal.leakage import Leakage, find_clearances
-from cnnfd.surrogate.modal.modes import Modes
-from cnnfd.surrogate.modal.prior import Blend, Blends, Guess, separated
+from cnnfd.surrogate.error_process import fit_error_process
+from cnnfd.surrogate.examples import Examples, MachineCases, Points, Problem
+from cnnfd.surrogate.gaussian_process import PROCESS_LAYOUT, GaussianProcess, all_sums
+from cnnfd.surrogate.layout import Arrays, Layout, nested, part
+from cnnfd.surrogate.method import ONLY_OVERALL, Context, Detail, Estimate, Method, Transfer
+from cnnfd.surrogate.modal.leakage import LEAKAGE_LAYOUT, Leakage, find_clearances
+from cnnfd.surrogate.modal.prior import BLEND_LAYOUT, Blend, Blends, Guess, separated
+from cnnfd.surrogate.modes import MODES_LAYOUT, Modes
 from cnnfd.surrogate.regression import Ridge, standard_scale
-from cnnfd.surrogate.transfer import Transfer
 
-OWN, UPSTREAM, REMOTE = 0.5, -0.5, -2.0  # prior relevance to a row of its own inputs, its neighbour's, others'
 INFLOW_MODES = 6
 MODE_SAY = 20  # a plane's modes weigh as much as this many independent outputs against the prior
 
@@ -67,8 +56,8 @@ class Causes:
     def loading(self, features: np.ndarray) -> np.ndarray:
         return Ridge(self.loading_intercept, self.loading_slopes)(features)
 
-    def plain_loss(self, codes: np.ndarray) -> np.ndarray:
-        return np.asarray((codes[:, LOSS, 1:] - self.plain_mean) / self.plain_scale)
+    def plain_loss(self, row_coefficients: np.ndarray) -> np.ndarray:
+        return np.asarray((row_coefficients[:, LOSS, 1:] - self.plain_mean) / self.plain_scale)
 
     def scaled_loss(self, loss: np.ndarray) -> np.ndarray:
         return np.asarray((np.arcsinh(loss / self.loss_knee) - self.loss_mean) / self.loss_scale)
@@ -82,8 +71,21 @@ class Causes:
         return np.asarray(np.sqrt(loss**2 + self.loss_knee**2) * self.loss_scale)
 
 
+CAUSES_LAYOUT = Layout(
+    Causes,
+    loading_intercept="loading_intercept",
+    loading_slopes="loading_slopes",
+    loss_knee="loss_knee",
+    loss_mean="loss_mean",
+    loss_scale="loss_scale",
+    plain_mean="plain_mean",
+    plain_scale="plain_scale",
+)
+BLEND_NAMES = ("blend_loss", "blend_codes", "blend_profiles", "blend_wakes")  # in a model's file
+
+
 @dataclass(frozen=True)
-class Modal:
+class Modal(Method):
     problem: Problem
     causes: Causes
     leakage: Leakage
@@ -91,29 +93,33 @@ class Modal:
     closures: list[GaussianProcess]  # one for each of `_closure_groups`
     shapes: list[GaussianProcess]  # one a plane
     modes: list[Modes]
-    doubt: GaussianProcess
+    error_process: GaussianProcess
     prior: tuple[Transfer, Blends] | None
 
     @classmethod
     @one_thread()
-    def fit(cls, problem: Problem, examples: Examples, transfer: Transfer | None, pool: Pool) -> "Modal":
-        features, codes, shapes = examples.points.features, examples.codes, examples.shapes
+    def fit(cls, cases: MachineCases, context: Context) -> Self:
+        problem, examples, transfer, pool = cases.problem, cases.training, context.transfer, context.pool
+        features, row_coefficients, shapes = examples.points.features, examples.row_coefficients, examples.shapes
         measured = _loading(problem, examples)
-        causes = Causes.fit(features, measured, codes[:, LOSS, 1:])
-        loading, loss = causes.loading(features), causes.scaled_loss(codes[:, LOSS, 1:])
+        causes = Causes.fit(features, measured, row_coefficients[:, LOSS, 1:])
+        loading, loss = causes.loading(features), causes.scaled_loss(row_coefficients[:, LOSS, 1:])
         unexplained, prior = loss, None
         if transfer:
             guess = _guess(problem, transfer, features, 1, fields=True)
             assert guess.shapes is not None
-            guessed_loss = causes.scaled_loss(guess.codes[..., LOSS, 1:])
+            guessed_loss = causes.scaled_loss(guess.row_coefficients[..., LOSS, 1:])
             operating = features[:, problem.is_operating]
             pairs = zip(separated(guess.shapes), separated(shapes), strict=True)
             blends = Blends(
                 Blend.fit(guessed_loss, loss, operating),
-                Blend.fit(guess.codes, codes, operating),
+                Blend.fit(guess.row_coefficients, row_coefficients, operating),
                 *(Blend.fit(*pair, operating, pooled=(3, 4)) for pair in pairs),
             )
-            unexplained, codes = loss - blends.loss(guessed_loss), codes - blends.codes(guess.codes)
+            unexplained, row_coefficients = (
+                loss - blends.loss(guessed_loss),
+                row_coefficients - blends.row_coefficients(guess.row_coefficients),
+            )
             shapes, prior = shapes - blends.shapes(guess.shapes), (transfer, blends)
         modes, coefficients = zip(*(Modes.fit(shapes[:, :, p]) for p in range(shapes.shape[2])), strict=True)
 
@@ -123,12 +129,18 @@ class Modal:
         rest = unexplained - leakage(features)
 
         def of_row(row: int, inputs: np.ndarray, targets: np.ndarray, *more: Any) -> partial[GaussianProcess]:
-            return partial(GaussianProcess.fit, inputs, targets, _relevance(problem, row, inputs.shape[1]), *more)
+            return partial(
+                GaussianProcess.fit,
+                inputs,
+                targets,
+                problem.relevance_to_row(row, inputs.shape[1] - features.shape[1]),
+                *more,
+            )
 
-        given = np.hstack([features, causes.plain_loss(codes)])
+        given = np.hstack([features, causes.plain_loss(row_coefficients)])
         losses = [of_row(row, np.hstack([features, loading[:, row]]), rest[:, [row]]) for row in range(loss.shape[1])]
         closures = [
-            partial(GaussianProcess.fit, given, codes[:, group], np.zeros(features.shape[1]))
+            partial(GaussianProcess.fit, given, row_coefficients[:, group], np.zeros(features.shape[1]))
             for group in _closure_groups(problem)
         ]
         planes = []
@@ -136,19 +148,21 @@ class Modal:
             size, inputs = targets.std(axis=0), _plane_inputs(plane, features, loading, loss)
             say = MODE_SAY * size / (size.sum() or 1)
             planes.append(of_row(max(plane - 1, 0), inputs, targets, say, problem.is_operating))
-        tasks = [*losses, *closures, *planes, partial(fit_doubt, problem, features, examples.codes)]
+        tasks = [*losses, *closures, *planes, partial(fit_error_process, problem, features, examples.row_coefficients)]
         fitted = iter(list(pool.run(tasks)))
         by_row, by_group, by_plane = ([next(fitted) for _ in kind] for kind in (losses, closures, planes))
         return cls(problem, causes, leakage, by_row, by_group, by_plane, list(modes), next(fitted), prior)
 
     def predict(self, points: Points, detail: Detail) -> Estimate:
         guess = self.guess(points.features, points.block, detail)
-        integrals = encoding.decode(guess.codes, points.rpm, self.problem.machine.fluid)
-        if detail == "bare":
+        integrals = encoding.decode(guess.row_coefficients, points.rpm, self.problem.machine.fluid)
+        if detail == "mean_only":
             return Estimate(integrals, np.ones(len(points)))
         # The error in total loss drives that of every other integral.
-        errors = self.causes.loss_slope(guess.codes[:, LOSS, 1:]) * [process.error[0] for process in self.losses]
-        doubt = self.doubt.variance(points.features) / self.doubt.usual_variance
+        errors = self.causes.loss_slope(guess.row_coefficients[:, LOSS, 1:]) * [
+            process.error[0] for process in self.losses
+        ]
+        doubt = self.error_process.variance(points.features) / self.error_process.usual_variance
         spread = np.sqrt((errors**2 * (doubt[:, None] + self._row_doubts(points))).sum(axis=1)) + 1e-12
         if guess.shapes is None:
             return Estimate(integrals, spread)
@@ -171,7 +185,7 @@ class Modal:
 
     @cached_property
     def _usual_point(self) -> np.ndarray:
-        return np.asarray(np.median(self.doubt.inputs, axis=0))
+        return np.asarray(np.median(self.error_process.inputs, axis=0))
 
     def guess(self, features: np.ndarray, block: int, detail: Detail) -> Guess:
         builds, offsets = features[::block], features[:block] - features[0]
@@ -180,23 +194,26 @@ class Modal:
             process(np.hstack([builds, loading[:, row]]), np.hstack([offsets, moved[:, row]]))
             for row, process in enumerate(self.losses)
         ]
-        loss, codes = self.leakage(features) + np.hstack(by_row), np.zeros((len(features), 5, len(self.modes)))
+        loss, row_coefficients = (
+            self.leakage(features) + np.hstack(by_row),
+            np.zeros((len(features), 5, len(self.modes))),
+        )
         if self.prior:
             transfer, blends = self.prior
             earlier = _guess(self.problem, transfer, features, block, detail == "fields")
-            inherited = blends.codes(earlier.codes)
-            loss += blends.loss(self.causes.scaled_loss(earlier.codes[..., LOSS, 1:]))
-            codes[:, LOSS, 1:] -= inherited[:, LOSS, 1:]
-        codes[:, LOSS, 1:] += self.causes.loss(loss)
-        plain = self.causes.plain_loss(codes)
+            inherited = blends.row_coefficients(earlier.row_coefficients)
+            loss += blends.loss(self.causes.scaled_loss(earlier.row_coefficients[..., LOSS, 1:]))
+            row_coefficients[:, LOSS, 1:] -= inherited[:, LOSS, 1:]
+        row_coefficients[:, LOSS, 1:] += self.causes.loss(loss)
+        plain = self.causes.plain_loss(row_coefficients)
         lossless = [np.pad(part, [(0, 0), (0, plain.shape[1])]) for part in (builds, offsets)]
         for group, process in zip(_closure_groups(self.problem), self.closures, strict=True):
             if detail not in ONLY_OVERALL or not group[SWIRL].any():
-                codes[:, group] = process(*lossless) + plain @ process.slopes[features.shape[1] :]
+                row_coefficients[:, group] = process(*lossless) + plain @ process.slopes[features.shape[1] :]
         if self.prior:
-            codes += inherited
+            row_coefficients += inherited
         if detail != "fields":
-            return Guess(codes)
+            return Guess(row_coefficients)
         shapes, field_spread = [], []
         for plane, (process, modes) in enumerate(zip(self.shapes, self.modes, strict=True)):
             inputs = _plane_inputs(plane, features, loading, loss)
@@ -205,40 +222,49 @@ class Modal:
         stacked = np.stack(shapes, axis=2)
         if self.prior and earlier.shapes is not None:
             stacked += blends.shapes(earlier.shapes)
-        return Guess(codes, stacked, np.stack(field_spread, axis=1))
+        return Guess(row_coefficients, stacked, np.stack(field_spread, axis=1))
+
+    @property
+    def transfer(self) -> Transfer | None:
+        return self.prior[0] if self.prior else None
 
     def description(self) -> dict[str, Any]:
         return {"prior": self.prior[0].description()} if self.prior else {}
 
     def arrays(self) -> Arrays:
-        parts = {"causes": self.causes, "leakage": self.leakage, "doubt": self.doubt} | {
-            f"{kind}{index}": item
-            for kind in ("losses", "closures", "shapes", "modes")
-            for index, item in enumerate(getattr(self, kind))
+        parts = {
+            "causes": CAUSES_LAYOUT.pack(self.causes),
+            "leakage": LEAKAGE_LAYOUT.pack(self.leakage),
+            "error_process": PROCESS_LAYOUT.pack(self.error_process),
         }
+        for kind, processes in (("losses", self.losses), ("closures", self.closures), ("shapes", self.shapes)):
+            parts |= {f"{kind}{index}": PROCESS_LAYOUT.pack(process) for index, process in enumerate(processes)}
+        parts |= {f"modes{plane}": MODES_LAYOUT.pack(modes) for plane, modes in enumerate(self.modes)}
         if self.prior:
-            parts |= {f"blend_{name}": blend for name, blend in vars(self.prior[1]).items()}
-        arrays = nested(**{name: stored_fields(item) for name, item in parts.items()})
-        return arrays | nested(prior=self.prior[0].arrays() if self.prior else {})
+            transfer, blends = self.prior
+            in_order = (blends.loss, blends.row_coefficients, blends.profiles, blends.wakes)
+            parts |= dict(zip(BLEND_NAMES, map(BLEND_LAYOUT.pack, in_order), strict=True))
+            parts["prior"] = transfer.arrays()
+        return nested(**parts)
 
     @classmethod
     def restore(cls, problem: Problem, description: dict[str, Any], arrays: Arrays) -> Self:
         def processes(kind: str, count: int) -> list[GaussianProcess]:
-            return [GaussianProcess(**part(arrays, f"{kind}{index}")) for index in range(count)]
+            return [PROCESS_LAYOUT.unpack(part(arrays, f"{kind}{index}")) for index in range(count)]
 
         planes, prior = len(problem.machine.planes), None
         if "prior" in description:
-            blends = Blends(*(Blend(**part(arrays, f"blend_{name}")) for name in Blends.__dataclass_fields__))
+            blends = Blends(*(BLEND_LAYOUT.unpack(part(arrays, name)) for name in BLEND_NAMES))
             prior = Transfer.restore(cls, description["prior"], part(arrays, "prior")), blends
         return cls(
             problem,
-            Causes(**part(arrays, "causes")),
-            Leakage(**part(arrays, "leakage")),
+            CAUSES_LAYOUT.unpack(part(arrays, "causes")),
+            LEAKAGE_LAYOUT.unpack(part(arrays, "leakage")),
             processes("losses", planes - 1),
             processes("closures", len(_closure_groups(problem))),
             processes("shapes", planes),
-            [Modes(**part(arrays, f"modes{plane}")) for plane in range(planes)],
-            GaussianProcess(**part(arrays, "doubt")),
+            [MODES_LAYOUT.unpack(part(arrays, f"modes{plane}")) for plane in range(planes)],
+            PROCESS_LAYOUT.unpack(part(arrays, "error_process")),
             prior,
         )
 
@@ -252,12 +278,14 @@ def _guess(problem: Problem, transfer: Transfer, features: np.ndarray, block: in
         transfer.method.guess(transfer.features(asked), size, "fields" if fields else "planes")
         for asked, size in ((points, 1), (features, block))
     )
-    codes = np.stack([central.codes[place], own.codes])[..., transfer.planes]
+    row_coefficients = np.stack([central.row_coefficients[place], own.row_coefficients])[..., transfer.planes]
     # Loss is a share of the machine's work, so it shrinks as rotors are added.
-    codes[:, :, LOSS] *= len(transfer.problem.machine.stages) / len(problem.machine.stages)
+    row_coefficients[:, :, LOSS] *= len(transfer.problem.machine.stages) / len(problem.machine.stages)
     if central.shapes is None or own.shapes is None:
-        return Guess(codes)
-    return Guess(codes, transfer.regridded(np.stack([central.shapes[place], own.shapes]), problem.machine.grid))
+        return Guess(row_coefficients)
+    return Guess(
+        row_coefficients, transfer.regridded(np.stack([central.shapes[place], own.shapes]), problem.machine.grid)
+    )
 
 
 def _distinct(features: np.ndarray, block: int, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -267,7 +295,7 @@ def _distinct(features: np.ndarray, block: int, columns: np.ndarray) -> tuple[np
         np.unique(np.einsum("ij,j->i", part, mixing), return_index=True, return_inverse=True)[1:]
         for part in (features[::block], features[:block])
     )
-    return summed(builds * block, points), summed(build * len(points), point)
+    return all_sums(builds * block, points), all_sums(build * len(points), point)
 
 
 def _loading(problem: Problem, examples: Examples) -> np.ndarray:
@@ -284,16 +312,8 @@ def _plane_inputs(plane: int, features: np.ndarray, loading: np.ndarray, loss: n
     return np.hstack([features, loading[:, row], loading[:, max(row - 1, 0), :4:2], loss[:, [row]]])
 
 
-def _relevance(problem: Problem, row: int, width: int) -> np.ndarray:
-    """For the inputs, then for the row's own extra features up to `width`."""
-    names = problem.machine.row_names
-    known = {None: OWN, names[max(row - 1, 0)]: UPSTREAM} | {names[row]: OWN}
-    inputs = [known.get(name.row, REMOTE) for name in problem.features]
-    return np.array(inputs + [OWN] * (width - len(inputs)))
-
-
 def _closure_groups(problem: Problem) -> list[np.ndarray]:
-    """Masks (part, plane) of the codes that share a kernel.
+    """Masks (part, plane) of the row coefficients that share a kernel.
 
     Leakage and stators' work are mostly the solver's noise, which would mislead the others' kernels.
     """

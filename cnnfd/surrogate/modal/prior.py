@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cnnfd.surrogate.layout import Layout
+
 DOUBT = 0.2  # prior standard deviation of a weight about one
 # What a blend misses is systematic, so all the cases together count as only so many: of a number, and of a field.
 WITNESSES, FIELD_WITNESSES = 8, 1000
@@ -17,7 +19,7 @@ WITNESSES, FIELD_WITNESSES = 8, 1000
 class Guess(NamedTuple):
     """A modal model's answer in its own terms."""
 
-    codes: np.ndarray  # (case, part, plane)
+    row_coefficients: np.ndarray  # (case, part, plane)
     shapes: np.ndarray | None = None  # (case, variable, plane, span, pitch)
     field_spread: np.ndarray | None = None
 
@@ -50,10 +52,13 @@ class Blend:
         return np.asarray((self.weight * (_map_and_change(guess) - self.mean)).sum(axis=0))
 
 
+BLEND_LAYOUT = Layout(Blend, mean="mean", weight="weight")
+
+
 @dataclass(frozen=True)
 class Blends:
     loss: Blend
-    codes: Blend
+    row_coefficients: Blend
     profiles: Blend
     wakes: Blend  # apart from the profiles: another machine's lie elsewhere on the pitch
 

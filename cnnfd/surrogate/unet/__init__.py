@@ -8,8 +8,8 @@
                                                 cuda_graphs   replaying a training step
 
 Fields are (case, variable, plane, span, pitch). `surrogate.encoding` defines two terms that are used throughout:
-a shape is a field made dimensionless by its plane's integrals, and codes (case, part, plane) are those integrals,
-transformed so that they vary simply with the inputs.
+a shape is a field made dimensionless by its plane's integrals, and row coefficients (case, coefficient, plane) are
+those integrals, transformed so that they vary simply with the inputs.
 """
 
 import os
@@ -17,3 +17,6 @@ import os
 # PyTorch 2.13 reads this as it is imported. Without it, the backward pass of a batch of one case goes to a Triton
 # kernel, which needs a C compiler at run time. Compute nodes and container images often have none.
 os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
+# OpenMP reads this as torch loads. With its long default spin, training on a busy computer is several times slower.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")

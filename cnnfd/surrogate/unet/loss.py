@@ -8,7 +8,7 @@ from torch.nn.functional import huber_loss
 from cnnfd.aero.averaging import area_average, area_profile
 from cnnfd.surrogate.unet.network import PassOutput
 
-HEAD_WEIGHT = 0.05  # of a fifth term, not in the paper, on the head that predicts the codes
+HEAD_WEIGHT = 0.05  # of a fifth term, not in the paper, on the head that predicts the row coefficients
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class CaseTensors:
 
     features: Tensor  # (case, feature)
     fields: Tensor  # (case, variable, plane, span, pitch)
-    codes: Tensor  # (case, part, plane), or empty for a network without the head
+    row_coefficients: Tensor  # (case, coefficient, plane), or empty for a network without the head
     band_area: Tensor  # (case, plane, span) in m², which weights the averages
 
     def __len__(self) -> int:
@@ -25,16 +25,18 @@ class CaseTensors:
 
     def take(self, indices: Tensor) -> "CaseTensors":
         """The cases with these indices (case,)."""
-        return CaseTensors(self.features[indices], self.fields[indices], self.codes[indices], self.band_area[indices])
+        return CaseTensors(
+            self.features[indices], self.fields[indices], self.row_coefficients[indices], self.band_area[indices]
+        )
 
 
 def total_loss(outputs: list[PassOutput], truth: CaseTensors, threshold: float) -> dict[str, Tensor]:
     """Each loss term by name, as a scalar: averaged over the cases and summed over the network's passes."""
     totals: dict[str, Tensor] = {}
-    for fields, codes in outputs:
+    for fields, row_coefficients in outputs:
         terms = loss_terms(fields, truth.fields, truth.band_area, threshold)
-        if codes.numel():
-            terms["head"] = HEAD_WEIGHT * huber_loss(codes, truth.codes, delta=threshold)
+        if row_coefficients.numel():
+            terms["head"] = HEAD_WEIGHT * huber_loss(row_coefficients, truth.row_coefficients, delta=threshold)
         totals = {name: totals.get(name, 0) + term for name, term in terms.items()}
     return totals
 

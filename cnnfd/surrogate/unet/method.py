@@ -1,5 +1,7 @@
 """The network behind the contract that `Model` asks of a method."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -8,27 +10,18 @@ import numpy as np
 import torch
 
 from cnnfd.surrogate import encoding
-from cnnfd.surrogate.doubt import fit_doubt
-from cnnfd.surrogate.gaussian_process import GaussianProcess
-from cnnfd.surrogate.method import (
-    Arrays,
-    Detail,
-    Estimate,
-    Examples,
-    Material,
-    Points,
-    Problem,
-    nested,
-    part,
-    stored_fields,
-)
+from cnnfd.surrogate.error_process import fit_error_process
+from cnnfd.surrogate.examples import Examples, MachineCases, Points, Problem
+from cnnfd.surrogate.gaussian_process import PROCESS_LAYOUT, GaussianProcess
+from cnnfd.surrogate.layout import Arrays, Layout, nested, part
+from cnnfd.surrogate.method import Context, Detail, Estimate, Method, Transfer
 from cnnfd.surrogate.regression import Ridge, standard_scale
-from cnnfd.surrogate.transfer import Transfer
 from cnnfd.surrogate.unet.devices import choose_device, gpu_memory_advice, true_float32
+from cnnfd.surrogate.unet.distributed import ProcessGroup, process_group
 from cnnfd.surrogate.unet.loss import CaseTensors
 from cnnfd.surrogate.unet.network import GuidedNetwork, Network
-from cnnfd.surrogate.unet.recipe import Recipe
-from cnnfd.surrogate.unet.scaling import DeviationScaling, MinMaxScaling
+from cnnfd.surrogate.unet.recipe import Recipe, recipe_for
+from cnnfd.surrogate.unet.scaling import DEVIATION_LAYOUT, MIN_MAX_LAYOUT, DeviationScaling, MinMaxScaling
 from cnnfd.surrogate.unet.training import MachineTask, Run, Trainer, to_arrays, to_tensors
 from cnnfd.surrogate.unet.warm_start import carry_over, refit_linear_paths
 
@@ -42,7 +35,7 @@ PREDICTION_CURE = "Let fewer processes share the card, or hide it by setting CUD
 
 
 @dataclass(frozen=True)
-class UNet:
+class UNet(Method):
     """A network with its scaling, for one machine."""
 
     problem: Problem
@@ -51,12 +44,27 @@ class UNet:
     network: Network
     # Its variance ranks cases by likely error. It is fitted to the training cases alone, so that it judges the
     # validation cases as it will judge new ones.
-    doubt: GaussianProcess
+    error_process: GaussianProcess
     device_name: str = "auto"  # where to predict: auto, cpu or cuda
     local_rank: int = 0  # the process's rank on its node, which chooses among the GPUs
 
     @classmethod
-    def fit(cls, machines: list[Material], recipe: Recipe, run: Run, transfer: Transfer | None = None) -> Self:
+    @contextmanager
+    def ranks_joined(cls, context: Context) -> Iterator[None]:
+        """Connects the ranks for data-parallel training, and keeps them until rank 0 has stored the model."""
+        with process_group(context.device, context.rank, context.ranks, context.local_rank) as group:
+            yield
+            group.wait()
+
+    @classmethod
+    def fit(cls, cases: MachineCases, context: Context) -> Self:
+        """Trains with the recipe that the options name. On several ranks, call it inside `ranks_joined`."""
+        group = ProcessGroup(choose_device(context.device, context.local_rank), context.rank, context.ranks)
+        run = Run(context.options.seed, group, context.progress, context.folder, context.key)
+        return cls.train([cases, *context.other_machines], recipe_for(context.options), run, context.transfer)
+
+    @classmethod
+    def train(cls, machines: list[MachineCases], recipe: Recipe, run: Run, transfer: Transfer | None = None) -> Self:
         """Trains a network for each machine, with their convolutions tied, and returns that of the first.
 
         With `transfer`, training starts from an earlier model's weights.
@@ -83,7 +91,7 @@ class UNet:
     @classmethod
     def untrained(cls, problem: Problem, training: Examples, baseline: Examples, recipe: Recipe, seed: int) -> Self:
         """The network as training starts it, on the CPU: random weights, and any linear paths fitted to the cases."""
-        scaling = _scaling_class(recipe).fit(training, baseline)
+        scaling = _scaling_layout(recipe).kind.fit(training, baseline)
         network = _new_network(problem, recipe, seed)
         if isinstance(network, GuidedNetwork):
             _start_at_linear_fit(network, problem, training, scaling)
@@ -94,7 +102,13 @@ class UNet:
             fields, _ = scaling.scaled(baseline)
             baseline_channels = fields[0]
         network.baseline.copy_(torch.from_numpy(baseline_channels))
-        return cls(problem, recipe, scaling, network, fit_doubt(problem, training.points.features, training.codes))
+        return cls(
+            problem,
+            recipe,
+            scaling,
+            network,
+            fit_error_process(problem, training.points.features, training.row_coefficients),
+        )
 
     def warm_started(self, transfer: Transfer, training: Examples) -> Self:
         """This untrained network with an earlier model's weights, and its linear paths refitted to `training`."""
@@ -110,8 +124,8 @@ class UNet:
 
     def case_tensors(self, examples: Examples, device: torch.device) -> CaseTensors:
         """The cases, scaled as the network learns them, in float32 on the device."""
-        fields, codes = self.scaling.scaled(examples)
-        arrays = (self.scaling.features(examples.points), fields, codes, examples.points.annulus.area)
+        fields, row_coefficients = self.scaling.scaled(examples)
+        arrays = (self.scaling.features(examples.points), fields, row_coefficients, examples.points.annulus.area)
         return CaseTensors(*(torch.tensor(array, dtype=torch.float32, device=device) for array in arrays))
 
     @cached_property
@@ -130,7 +144,9 @@ class UNet:
         size = max(CELLS_AT_ONCE[self.device.type] // self.network.baseline[0].numel(), 1)
         with true_float32(autotune=False):
             chunks = [self._passes(points[start : start + size], with_fields) for start in range(0, len(points), size)]
-        spread = np.sqrt(self.doubt.variance(points.features))  # calibration adds the scatter of the passes to it
+        spread = np.sqrt(
+            self.error_process.variance(points.features)
+        )  # calibration adds the scatter of the passes to it
         estimates = []
         for one_pass in zip(*chunks, strict=True):
             fields, integrals = (np.concatenate(arrays) for arrays in zip(*one_pass, strict=True))
@@ -144,7 +160,9 @@ class UNet:
         for output in self.network(features):
             # A head gives the integrals without the fields, which then need not leave the device.
             scaled = output.fields.cpu().numpy() if with_fields or not self.recipe.guided else no_fields
-            fields, integrals = self.scaling.to_physical(self.problem, points, scaled, output.codes.cpu().numpy())
+            fields, integrals = self.scaling.to_physical(
+                self.problem, points, scaled, output.row_coefficients.cpu().numpy()
+            )
             results.append((fields if with_fields else no_fields, integrals))
         return results
 
@@ -154,8 +172,8 @@ class UNet:
 
     def arrays(self) -> Arrays:
         """Every array that is stored in the model's file."""
-        weights = to_arrays(self.network.state_dict())
-        return nested(scaling=stored_fields(self.scaling), weights=weights, doubt=stored_fields(self.doubt))
+        weights, scaling = to_arrays(self.network.state_dict()), _scaling_layout(self.recipe).pack(self.scaling)
+        return nested(scaling=scaling, weights=weights, error_process=PROCESS_LAYOUT.pack(self.error_process))
 
     @classmethod
     def restore(
@@ -165,12 +183,13 @@ class UNet:
         recipe = Recipe(**description)
         network = _new_network(problem, recipe, seed=0)
         network.load_state_dict(to_tensors(part(arrays, "weights")))
-        scaling = _scaling_class(recipe)(**part(arrays, "scaling"))
-        return cls(problem, recipe, scaling, network, GaussianProcess(**part(arrays, "doubt")), device, local_rank)
+        scaling = _scaling_layout(recipe).unpack(part(arrays, "scaling"))
+        error_process = PROCESS_LAYOUT.unpack(part(arrays, "error_process"))
+        return cls(problem, recipe, scaling, network, error_process, device, local_rank)
 
 
-def _scaling_class(recipe: Recipe) -> type[MinMaxScaling] | type[DeviationScaling]:
-    return DeviationScaling if recipe.guided else MinMaxScaling
+def _scaling_layout(recipe: Recipe) -> Layout[Any]:
+    return DEVIATION_LAYOUT if recipe.guided else MIN_MAX_LAYOUT
 
 
 def _new_network(problem: Problem, recipe: Recipe, seed: int) -> Network:
@@ -183,10 +202,10 @@ def _start_at_linear_fit(
     network: GuidedNetwork, problem: Problem, training: Examples, scaling: MinMaxScaling | DeviationScaling
 ) -> None:
     features = training.points.features
-    fields, codes = scaling.scaled(training)
+    fields, row_coefficients = scaling.scaled(training)
     network.linear_fields.start_at(Ridge.fit(features, fields))
-    centre, scale = standard_scale(codes)
-    fit = Ridge.standardised(features, codes)
+    centre, scale = standard_scale(row_coefficients)
+    fit = Ridge.standardised(features, row_coefficients)
     network.linear_codes.start_at(Ridge(fit.intercept * scale + centre, fit.slopes * scale))
     loading = encoding.loading(problem, training)
     loading = np.concatenate([loading[:, :1], loading], axis=1)  # the inlet plane takes the first row's loading

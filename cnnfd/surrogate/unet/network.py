@@ -11,7 +11,7 @@ from cnnfd.aero.annulus import span_centres
 from cnnfd.aero.averaging import INTEGRALS, VARIABLES
 from cnnfd.data.cases import InputName
 from cnnfd.surrogate.encoding import LOSS
-from cnnfd.surrogate.method import Problem
+from cnnfd.surrogate.examples import Problem
 from cnnfd.surrogate.regression import Ridge
 from cnnfd.surrogate.unet.layers import InputConvolution, OutputProjection, UNetLayers, level_widths
 from cnnfd.surrogate.unet.recipe import Recipe
@@ -30,7 +30,7 @@ class PassOutput(NamedTuple):
     """What one pass through the network predicts, in scaled units."""
 
     fields: Tensor  # (case, variable, plane, span, pitch)
-    codes: Tensor  # (case, part, plane), or empty for a network without the head
+    row_coefficients: Tensor  # (case, coefficient, plane), or empty for a network without the head
 
 
 class ChannelKind(NamedTuple):
@@ -171,8 +171,8 @@ class GuidedNetwork(Network):
 
         a linear regression on the inputs + learnt patterns, weighted by the context + the U-Net's correction
 
-    The baseline comes in as channels that say where the wakes and the walls are. A head predicts the codes, so that
-    overall performance does not depend on averages of the fields.
+    The baseline comes in as channels that say where the wakes and the walls are. A head predicts the row
+    coefficients, so that overall performance does not depend on averages of the fields.
     """
 
     cause_weights: Tensor  # (plane, feature + loading measure)
@@ -209,19 +209,19 @@ class GuidedNetwork(Network):
             hidden, correction = self.one_pass(fields, input_term, context)
             fields = first_guess + correction
             plane_means = hidden.mean(dim=(3, 4)).transpose(1, 2)  # (case, plane, channel)
-            local = self.head(torch.cat([plane_means, context], dim=2)).transpose(1, 2)  # (case, part, plane)
-            # A row's loss moves the whole machine along its throttle line, and so changes every plane's codes.
+            local = self.head(torch.cat([plane_means, context], dim=2)).transpose(1, 2)  # (case, coefficient, plane)
+            # A row's loss moves the whole machine along its throttle line, and so changes every other row.
             rematching = self.coupling(local[:, LOSS]).view_as(local)
             outputs.append(PassOutput(fields, self.linear_codes(features) + local + rematching))
         return outputs
 
     def parameter_groups(self, recipe: Recipe) -> list[dict[str, Any]]:
         """As for `Network`. The linear paths start near their answer, so they have no weight decay."""
-        fields, codes = list(self.linear_fields.parameters()), list(self.linear_codes.parameters())
+        fields, row_coefficients = list(self.linear_fields.parameters()), list(self.linear_codes.parameters())
         rest = [value for name, value in self.named_parameters() if not name.startswith("linear_")]
         return [
             {"params": rest, "rate_factor": 1.0, "weight_decay": recipe.weight_decay},
-            {"params": codes, "rate_factor": 1.0, "weight_decay": 0.0},
+            {"params": row_coefficients, "rate_factor": 1.0, "weight_decay": 0.0},
             {"params": fields, "rate_factor": LINEAR_RATE_FACTOR, "weight_decay": 0.0},
         ]
 

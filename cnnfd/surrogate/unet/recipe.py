@@ -1,7 +1,9 @@
 """Every choice that defines a network and its training. docs/methods.md says which are the paper's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
+
+from cnnfd.surrogate.options import Options
 
 CHECKPOINT, HISTORY = "checkpoint.safetensors", "history.csv"  # what training keeps in the model's folder
 
@@ -68,3 +70,9 @@ RECIPES = {
         stop_after=None,
     ),
 }
+
+
+def recipe_for(options: Options) -> Recipe:
+    """The recipe that the options name, with any epochs and batch size that they give."""
+    recipe = RECIPES[options.recipe]
+    return replace(recipe, epochs=options.epochs or recipe.epochs, batch_size=options.batch_size or recipe.batch_size)

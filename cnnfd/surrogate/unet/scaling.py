@@ -6,7 +6,8 @@ import numpy as np
 
 from cnnfd.aero.averaging import plane_integrals
 from cnnfd.surrogate import encoding
-from cnnfd.surrogate.method import Examples, Points, Problem
+from cnnfd.surrogate.examples import Examples, Points, Problem
+from cnnfd.surrogate.layout import Layout
 from cnnfd.surrogate.regression import Ridge
 
 SMALLEST_RESIDUAL = 0.01  # the smallest unit for a code, as a share of its standard deviation
@@ -36,11 +37,11 @@ class MinMaxScaling:
         return np.asarray((points.features - self.feature_low) / self.feature_range)
 
     def scaled(self, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
-        """The scaled fields (case, variable, plane, span, pitch), and an empty array in place of the codes."""
+        """The scaled fields (case, variable, plane, span, pitch), and an empty array for the row coefficients."""
         return (_fields(examples) - self.field_low) / self.field_range, np.zeros((len(examples), 0))
 
     def to_physical(
-        self, problem: Problem, points: Points, fields: np.ndarray, codes: np.ndarray
+        self, problem: Problem, points: Points, fields: np.ndarray, row_coefficients: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """From the network's outputs to fields and plane integrals (case, integral, plane), in SI units."""
         flow = fields * self.field_range + self.field_low
@@ -49,7 +50,7 @@ class MinMaxScaling:
 
 @dataclass(frozen=True)
 class DeviationScaling:
-    """The default scaling: shapes as deviations from the baseline's, and codes in units of a linear fit's residual."""
+    """The default: shapes as deviations from the baseline's, and row coefficients in a linear fit's residuals."""
 
     baseline_shape: np.ndarray  # (variable, plane, span, pitch)
     shape_scale: np.ndarray  # (variable, plane, 1, 1)
@@ -62,12 +63,12 @@ class DeviationScaling:
         variance = training.shapes.var(axis=0).mean(axis=(2, 3), keepdims=True)
         # A plane's variance is averaged with the whole machine's, so that a quiet plane's noise is not magnified.
         scale = np.sqrt((variance + variance.mean(axis=1, keepdims=True)) / 2) + np.float32(1e-5)
-        features, codes = training.points.features, training.codes
-        mean, deviation = codes.mean(axis=0), codes.std(axis=0)
+        features, row_coefficients = training.points.features, training.row_coefficients
+        mean, deviation = row_coefficients.mean(axis=0), row_coefficients.std(axis=0)
         # A code that never changes, like a stator's work, must not be given a scale on which the head's noise counts.
         floor = 1e-3 * deviation.max(axis=1, keepdims=True) + 1e-9 * np.abs(mean).max(axis=1, keepdims=True)
         deviation = np.maximum(deviation, floor + 1e-30)
-        standard = (codes - mean) / deviation
+        standard = (row_coefficients - mean) / deviation
         residual = (standard - Ridge.fit(features, standard)(features)).std(axis=0)
         return cls(baseline.shapes[0], scale, mean, deviation * residual.clip(SMALLEST_RESIDUAL))
 
@@ -89,18 +90,20 @@ class DeviationScaling:
         return points.features
 
     def scaled(self, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
-        """The scaled fields (case, variable, plane, span, pitch) and codes (case, part, plane)."""
+        """The scaled fields (case, variable, plane, span, pitch) and row coefficients (case, coefficient, plane)."""
         fields = (examples.shapes - self.baseline_shape) / self.shape_scale
-        return fields, (examples.codes - self.code_mean) / self.code_scale
+        return fields, (examples.row_coefficients - self.code_mean) / self.code_scale
 
     def to_physical(
-        self, problem: Problem, points: Points, fields: np.ndarray, codes: np.ndarray
+        self, problem: Problem, points: Points, fields: np.ndarray, row_coefficients: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """From the network's outputs to fields and plane integrals (case, integral, plane), in SI units.
 
-        `fields` may be empty, since the integrals come from the codes alone.
+        `fields` may be empty, since the integrals come from the row coefficients alone.
         """
-        integrals = encoding.decode(codes * self.code_scale + self.code_mean, points.rpm, problem.machine.fluid)
+        integrals = encoding.decode(
+            row_coefficients * self.code_scale + self.code_mean, points.rpm, problem.machine.fluid
+        )
         if not fields.size:
             return np.zeros(0), integrals
         return encoding.from_shapes(fields * self.shape_scale + self.baseline_shape, integrals, points), integrals
@@ -108,3 +111,19 @@ class DeviationScaling:
 
 def _fields(examples: Examples) -> np.ndarray:
     return encoding.from_shapes(examples.shapes, examples.integrals, examples.points)
+
+
+MIN_MAX_LAYOUT = Layout(
+    MinMaxScaling,
+    feature_low="feature_low",
+    feature_range="feature_range",
+    field_low="field_low",
+    field_range="field_range",
+)
+DEVIATION_LAYOUT = Layout(
+    DeviationScaling,
+    baseline_shape="baseline_shape",
+    shape_scale="shape_scale",
+    code_mean="code_mean",
+    code_scale="code_scale",
+)

@@ -15,7 +15,8 @@ from torch import Tensor, nn
 from cnnfd.data.arrays import read_arrays, write_arrays
 from cnnfd.data.table import write_csv
 from cnnfd.errors import JobError
-from cnnfd.surrogate.method import Arrays, Progress, nested, part
+from cnnfd.surrogate.layout import Arrays, nested, part
+from cnnfd.surrogate.method import Progress
 from cnnfd.surrogate.unet.cuda_graphs import Batch, Step, Trial, batch_sizes, graphed_or_eager
 from cnnfd.surrogate.unet.devices import supports_bfloat16, true_float32
 from cnnfd.surrogate.unet.distributed import ProcessGroup

@@ -5,9 +5,9 @@ import torch
 from torch import Tensor
 
 from cnnfd.aero.averaging import VARIABLES
-from cnnfd.surrogate.method import Problem
+from cnnfd.surrogate.examples import Problem
+from cnnfd.surrogate.method import Transfer
 from cnnfd.surrogate.regression import Ridge
-from cnnfd.surrogate.transfer import Transfer
 from cnnfd.surrogate.unet.loss import CaseTensors
 from cnnfd.surrogate.unet.network import (
     LOADING_MEASURES,
@@ -98,4 +98,4 @@ def refit_linear_paths(network: GuidedNetwork, cases: CaseTensors, batch_size: i
         path.slopes.add_(torch.from_numpy(fit.slopes))
 
     add_fit(network.linear_fields, cases.fields - torch.cat([output.fields for output in outputs]))
-    add_fit(network.linear_codes, cases.codes - torch.cat([output.codes for output in outputs]))
+    add_fit(network.linear_codes, cases.row_coefficients - torch.cat([output.row_coefficients for output in outputs]))

@@ -1,6 +1,6 @@
 """Everything that is reported, from plane integrals and fields. CFD and predictions take the same route."""
 
-from typing import Literal, cast
+from typing import Literal
 
 import numpy as np
 
@@ -23,6 +23,10 @@ def quantities(
     rpm: np.ndarray,
     only_overall: bool = False,
 ) -> Quantities:
+    """Every reported quantity in SI units, from `integrals` (case, integral, plane) at the speeds `rpm` (case,).
+
+    With `fields` (case, variable, plane, span, pitch), the radial profiles and the fields are among them.
+    """
     line = MeanLine(machine, integrals, annulus.mean_radius, rpm)
     levels: dict[Level, dict[str, np.ndarray]] = {"overall": line.overall()}
     if not only_overall:
@@ -39,19 +43,14 @@ def quantities(
 
 def joined(parts: list[Quantities]) -> Quantities:
     """The cases of several, one after another."""
-    return parts[0] if len(parts) == 1 else {key: np.concatenate([p[key] for p in parts]) for key in parts[0]}
+    if len(parts) == 1:
+        return parts[0]
+    return {key: np.concatenate([one[key] for one in parts]) for key in parts[0]}
 
 
 def taken(values: Quantities, rows: np.ndarray | list[int]) -> Quantities:
+    """The cases with these indices."""
     return {key: array[rows] for key, array in values.items()}
-
-
-def to_arrays(values: Quantities) -> dict[str, np.ndarray]:
-    return {"/".join(key): array for key, array in values.items()}
-
-
-def from_arrays(arrays: dict[str, np.ndarray]) -> Quantities:
-    return {cast(Key, tuple(name.split("/"))): array for name, array in arrays.items()}
 
 
 def per_case(values: np.ndarray, like: np.ndarray) -> np.ndarray:

@@ -5,11 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import eigh
 
+from cnnfd.surrogate.layout import Layout
+
 MOST_MODES = 48  # what the rest would add is in the held-out errors, and so in the intervals
 
 
 @dataclass(frozen=True)
 class Modes:
+    """Call it with coefficients (case, mode) for the shapes (case, variable, span, pitch) that they stand for."""
+
     mean: np.ndarray  # (variable, span, pitch)
     vectors: np.ndarray  # (mode, variable, span, pitch)
 
@@ -31,3 +35,6 @@ class Modes:
 
     def __call__(self, coefficients: np.ndarray) -> np.ndarray:
         return np.asarray(self.mean + np.tensordot(coefficients.astype(self.vectors.dtype), self.vectors, axes=1))
+
+
+MODES_LAYOUT = Layout(Modes, mean="mean", vectors="vectors")

@@ -1,0 +1,129 @@
+"""Translates between the user's terms and a method's: inputs to features, and estimates to reported quantities."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from cnnfd.aero.annulus import Annulus
+from cnnfd.aero.averaging import VARIABLES, match_integrals
+from cnnfd.aero.machine import Machine
+from cnnfd.aero.quantities import Quantities, joined, per_case, quantities
+from cnnfd.aero.similarity import STANDARD_INLET, at_inlet, factor, scaled_fields
+from cnnfd.data.cases import InputName
+from cnnfd.data.dataset import Dataset
+from cnnfd.pool import one_thread
+from cnnfd.surrogate.calibration import Uncalibrated
+from cnnfd.surrogate.encoding import encode, to_shapes
+from cnnfd.surrogate.examples import Examples, Points, Problem
+from cnnfd.surrogate.inputs import Inputs
+from cnnfd.surrogate.method import ONLY_OVERALL, Detail, Estimate, Predictor
+from cnnfd.surrogate.regression import Ridge
+
+SAME_ANNULUS = 1e-6  # m
+CHUNK_VALUES = 2_000_000  # that are worked on at once
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Throughout, `values` are the inputs (case, input) in the user's units and in the order of `inputs.names`."""
+
+    machine: Machine
+    inputs: Inputs
+    edges: Ridge  # the annulus as a linear function of the features; without slopes if it never changes
+
+    @classmethod
+    def of(cls, dataset: Dataset, inputs: Inputs) -> "Encoder":
+        """For the machine and the annulus of these training cases."""
+        edges = dataset.annulus.edges
+        if np.ptp(edges, axis=0).max() < SAME_ANNULUS:
+            return cls(dataset.machine, inputs, Ridge(edges[0], slopes=edges[:0]))
+        return cls(dataset.machine, inputs, Ridge.fit(inputs.scaled(inputs.measure(dataset).values), edges))
+
+    @cached_property
+    def problem(self) -> Problem:
+        """The machine and the features, each with the row that its role gives it."""
+        features, operating = [], []
+        for index in np.flatnonzero(self.inputs.learnt):
+            role = self.inputs.roles[index]
+            features.append(InputName.parse(self.inputs.names[index], self.machine)._replace(row=role.row))
+            operating.append(role.is_operating)
+        return Problem(self.machine, features, operating)
+
+    def points(self, values: np.ndarray) -> Points:
+        """The features, the corrected speed and the annulus of each case."""
+        features = self.inputs.scaled(values)
+        if len(self.edges.slopes):
+            edges = self.edges(features)
+        else:
+            edges = np.broadcast_to(self.edges.intercept, (len(values), *self.edges.intercept.shape))
+        return Points(features, self.inputs.corrected_speed(values), Annulus(edges))
+
+    def examples(self, dataset: Dataset) -> Examples:
+        """The dataset's cases as a method learns from them."""
+        points = replace(self.points(self.inputs.measure(dataset).values), annulus=dataset.annulus)
+        integrals = at_inlet(dataset.integrals, self.machine.fluid, STANDARD_INLET)
+        shapes = dataset.fields()  # turned into shapes in place, to save memory
+        for rows in self.chunks(len(dataset), "fields"):
+            fields = scaled_fields(shapes[rows], STANDARD_INLET / dataset.inlet[rows])
+            shapes[rows] = to_shapes(fields, integrals[rows], points[rows])
+        return Examples(points, integrals, encode(integrals, points.rpm, self.machine.fluid), shapes)
+
+    def truth(self, dataset: Dataset) -> Quantities:
+        """What the CFD gives for every quantity that `predict` gives."""
+        chunks = [dataset.take(range(len(dataset))[rows]) for rows in self.chunks(len(dataset), "fields")]
+        return joined([chunk.quantities(fields=True) for chunk in chunks])
+
+    def chunk_size(self, detail: Detail, block: int = 1) -> int:
+        """How many cases can be worked on at once in bounded memory, as a multiple of `block`."""
+        grid = self.machine.grid
+        per_plane = len(VARIABLES) * {"planes": 8, "fields": grid.span * grid.pitch}.get(detail, 1)
+        return max(CHUNK_VALUES // (per_plane * len(self.machine.planes) * block), 1) * block
+
+    def chunks(self, count: int, detail: Detail, block: int = 1) -> list[slice]:
+        """Divides `count` cases into runs of `chunk_size`."""
+        size = self.chunk_size(detail, block)
+        return [slice(start, start + size) for start in range(0, count, size)]
+
+    @one_thread()
+    def predict(self, method: Predictor, values: np.ndarray, detail: Detail, block: int = 1) -> Uncalibrated:
+        """The method's answer, as reported quantities at the cases' own inlet conditions.
+
+        A `block` above one is a hint that the cases are every build at that many points, with the points fastest.
+        """
+        if detail == "fields":
+            block = 1
+        # Far outside the data a velocity may exceed what the temperature allows. Such a case is flagged.
+        with np.errstate(invalid="ignore", over="ignore", divide="ignore"):
+            chunks = self.chunks(len(values), detail, block)
+            return Uncalibrated.join([self._predict(method, values[rows], detail, block) for rows in chunks])
+
+    def _predict(self, method: Predictor, values: np.ndarray, detail: Detail, block: int) -> Uncalibrated:
+        points, inlet = self.points(values), self.inputs.on_inlet_plane(values)
+        if block > 1 and _is_builds_plus_points(points.features, block):
+            points = replace(points, block=block)
+        inlet_ratio, rpm = inlet / STANDARD_INLET, self.inputs.rpm(values)
+
+        def reported(estimate: Estimate) -> Quantities:
+            integrals, fields = at_inlet(estimate.integrals, self.machine.fluid, inlet), None
+            if estimate.fields is not None and detail == "fields":
+                fields = match_integrals(scaled_fields(estimate.fields, inlet_ratio), points.annulus, integrals)
+            return quantities(self.machine, integrals, fields, points.annulus, rpm, detail in ONLY_OVERALL)
+
+        estimate = method.predict(points, detail)
+        answer, spread, scatter = reported(estimate), {}, {}
+        for (level, name), value in answer.items():
+            is_local = level in ("profile", "field")
+            own = estimate.field_spread if is_local and estimate.field_spread is not None else estimate.spread
+            spread[level, name] = per_case(own, value) * per_case(factor(name, inlet_ratio), value)
+        if estimate.passes:
+            passes = [*map(reported, estimate.passes), answer]
+            scatter = {key: np.std([one[key] for one in passes], axis=0) for key in answer}
+        return Uncalibrated(answer, spread, scatter)
+
+
+def _is_builds_plus_points(features: np.ndarray, block: int) -> bool:
+    """Whether every build's features move from one point to the next exactly as the first build's do."""
+    grid = features.reshape(-1, block, features.shape[1])
+    moves = grid - grid[:, :1]
+    return bool(np.abs(moves - moves[0]).max() < 1e-11)
