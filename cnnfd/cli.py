@@ -87,7 +87,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run_and_show(job: Job[..., Any], given: dict[str, Any]) -> None:
     is_submission = job.check is not None and any(key in given for key in SUBMISSION)
     if is_submission:
-        cnnfd.run.show(None, job(**given))
+        started = job(**given)
+        with suppress(BrokenPipeError):
+            cnnfd.run.show(None, started)
         return
     settings = job.checked(**given)
     result = job.run(settings)

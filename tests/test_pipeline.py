@@ -138,6 +138,19 @@ def test_only_a_python_caller_can_do_without_files():
         count([1])
 
 
+def test_the_job_in_the_manual_runs_as_a_step(archive):
+    page = (ROOT / "docs/adding-a-job.md").read_text(encoding="utf-8")
+    Path("more").mkdir()
+    Path("more/best.py").write_text(page.split("```python\n")[1].split("```")[0])
+    job_file({"job": "best", "data": str(archive / "data.h5"), "output": "top", "count": 2})
+    code = "import cnnfd.commands; cnnfd.commands.__path__.append('more'); cnnfd.run('job.yaml')"
+    done = finished(sys.executable, "-c", code)
+    assert done.returncode == 0, done.stderr
+    best = pl.read_csv("out/top/best.csv")["polytropic_efficiency"]
+    every = sorted(pl.read_csv(archive / "data.csv")["polytropic_efficiency"], reverse=True)
+    assert best.to_list() == pytest.approx(every[:2])
+
+
 def test_a_dry_run_prints_every_script_without_slurm_torch_or_mpi(models):
     network = TRAIN | {"method": "unet", "resources": {"nodes": 2, "ranks": 8, "gpus": 4}}
     tuning = {"job": "finetune", "model": str(models / "unet"), "data": "data.h5", "output": "tuned"}
