@@ -8,48 +8,59 @@ from array_api_compat import array_namespace
 Array: TypeAlias = Any  # NumPy or torch; the two share no base class
 
 NEWTON_STEPS = 5  # reaches round-off for air at any temperature ratio up to 4
-LAST_STEP = 1e-7  # in log temperature: the next would be round-off
+LAST_STEP = 1e-7  # in ln T; after a Newton step this small, the next would be round-off
 
 
 @dataclass(frozen=True)
 class Gas:
-    R: float
-    cp_coefficients: tuple[float, ...]  # cp = c0 + c1 T + c2 T^2 + ...
+    """A gas model. Its methods work element by element on arrays of any shape, with temperatures in K."""
+
+    R: float  # J/(kg K)
+    cp_coefficients: tuple[float, ...]  # cp = c0 + c1 T + c2 T^2 + ..., in J/(kg K)
 
     @classmethod
     def perfect(cls, cp: float, gamma: float) -> "Gas":
+        """Return the gas with a constant `cp`, in J/(kg K), and so with R = cp (gamma - 1) / gamma."""
         return cls(cp * (gamma - 1) / gamma, (cp,))
 
     def cp(self, temperature: Array) -> Array:
+        """Return the specific heat at constant pressure, in J/(kg K). For a constant cp it is a plain number."""
         return _polynomial(self.cp_coefficients, temperature)
 
     def enthalpy(self, temperature: Array) -> Array:
-        """The integral of cp dT from 0 K."""
+        """Return the specific enthalpy h(T), the integral of cp dT from 0 K, in J/kg."""
         terms = [c / (power + 1) for power, c in enumerate(self.cp_coefficients)]
         return temperature * _polynomial(terms, temperature)
 
     def entropy_function(self, temperature: Array) -> Array:
-        """The integral of cp dT / T, up to a constant."""
+        """Return phi(T), the integral of cp dT / T up to a constant, in J/(kg K).
+
+        The entropy changes between two states by phi(T2) - phi(T1) - R ln(p2 / p1).
+        """
         first, *rest = self.cp_coefficients
         terms = [0.0, *(c / (power + 1) for power, c in enumerate(rest))]
         return first * array_namespace(temperature).log(temperature) + _polynomial(terms, temperature)
 
     def speed_of_sound(self, temperature: Array) -> Array:
+        """Return a = sqrt(gamma R T) in m/s, where gamma = cp / (cp - R), at a static temperature."""
         cp = self.cp(temperature)
         return (cp / (cp - self.R) * self.R * temperature) ** 0.5
 
     def heated(self, temperature: Array, enthalpy_rise: Array) -> Array:
-        """The temperature after a rise in enthalpy."""
+        """Return the temperature T2 at which h(T2) = h(T1) + `enthalpy_rise` (J/kg), by Newton's method."""
         target = self.enthalpy(temperature) + enthalpy_rise
-        for _ in range(self._steps):
+        for _ in range(self._newton_steps):
             temperature = temperature + (target - self.enthalpy(temperature)) / self.cp(temperature)
         return temperature
 
     def compressed(self, temperature: Array, log_pressure_ratio: Array) -> Array:
-        """The temperature after an isentropic change in pressure."""
+        """Return the temperature after an isentropic change of pressure, given ln(p2 / p1).
+
+        It solves phi(T2) = phi(T1) + R ln(p2 / p1) by Newton's method in ln T.
+        """
         xp = array_namespace(temperature)
         target = self.entropy_function(temperature) + self.R * log_pressure_ratio
-        for _ in range(self._steps):
+        for _ in range(self._newton_steps):
             step = (target - self.entropy_function(temperature)) / self.cp(temperature)
             temperature = temperature * xp.exp(step)
             if not xp.any(xp.abs(step) > LAST_STEP):
@@ -57,27 +68,30 @@ class Gas:
         return temperature
 
     def isentropic_log_ratio(self, start: Array, end: Array) -> Array:
-        """The log of the pressure ratio along the isentrope between two temperatures."""
+        """Return ln(p2 / p1) = (phi(T2) - phi(T1)) / R for an isentropic change from `start` (T1) to `end` (T2)."""
         return (self.entropy_function(end) - self.entropy_function(start)) / self.R
 
     def accelerated(self, pressure: Array, temperature: Array, kinetic_energy: Array) -> tuple[Array, Array]:
-        """Pressure and temperature after gaining kinetic energy (J/kg) without loss: total to static.
+        """Return the pressure (Pa) and temperature (K) after the gas gains `kinetic_energy` (J/kg) isentropically.
 
-        A negative amount goes from static to total.
+        With V^2 / 2 this turns a total state into the static one. With -V^2 / 2 it does the reverse.
         """
         after = self.heated(temperature, -kinetic_energy)
-        return pressure * array_namespace(after).exp(self.isentropic_log_ratio(temperature, after)), after
+        pressure_ratio = array_namespace(after).exp(self.isentropic_log_ratio(temperature, after))
+        return pressure * pressure_ratio, after
 
     @property
     def is_perfect(self) -> bool:
+        """Whether cp is constant, so that the gas is calorically perfect."""
         return len(self.cp_coefficients) == 1
 
     @property
-    def _steps(self) -> int:
+    def _newton_steps(self) -> int:
         return 1 if self.is_perfect else NEWTON_STEPS
 
 
 def _polynomial(coefficients: Any, value: Array) -> Array:
+    """Evaluate c0 + c1 x + c2 x^2 + ... by Horner's rule."""
     if len(coefficients) == 1:
         return coefficients[0]
     result = coefficients[-1] * value

@@ -1,4 +1,7 @@
-"""The compressor as machine.yaml describes it: gas, rows, stations, stages and bleeds."""
+"""The compressor as machine.yaml describes it: gas, rows, stations, stages and bleeds.
+
+The classes' fields are the file's keys, which docs/cfd.md explains. Every rotor is on one shaft.
+"""
 
 from collections import Counter
 from functools import cached_property
@@ -11,10 +14,11 @@ from cnnfd.errors import did_you_mean, listing
 from cnnfd.schema import Section
 
 Name = Annotated[str, Field(pattern=r"^[^.]+$")]  # a dot separates the parts of a column's name
+METRES_PER_UNIT = {"m": 1.0, "cm": 1e-2, "mm": 1e-3, "in": 0.0254, "ft": 0.3048}
 
 
 class GasSection(Section):
-    """Either cp and gamma, or cp's polynomial coefficients and R."""
+    """The `gas` key: cp with gamma, or cp (a number or a polynomial's coefficients) with R, in J/(kg K)."""
 
     cp: float | tuple[float, ...]
     gamma: float | None = Field(default=None, gt=1, lt=2)
@@ -22,7 +26,9 @@ class GasSection(Section):
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        if (self.gamma is None) == (self.R is None) or (self.gamma and isinstance(self.cp, tuple)):
+        has_gamma_or_r = (self.gamma is None) != (self.R is None)
+        has_gamma_with_polynomial = self.gamma is not None and isinstance(self.cp, tuple)
+        if not has_gamma_or_r or has_gamma_with_polynomial:
             raise ValueError("give {cp: NUMBER, gamma: NUMBER}, {cp: [c0, c1, ...], R: NUMBER} or air")
         gas = self.gas()
         if not gas.cp_coefficients or gas.cp(300.0) < max(gas.R, 100):
@@ -30,9 +36,12 @@ class GasSection(Section):
         return self
 
     def gas(self) -> Gas:
+        """Return the gas model that these values describe."""
         if isinstance(self.cp, tuple):
             return Gas(self.R or 0.0, self.cp)
-        return Gas.perfect(self.cp, self.gamma) if self.gamma else Gas(self.R or 0.0, (self.cp,))
+        if self.gamma:
+            return Gas.perfect(self.cp, self.gamma)
+        return Gas(self.R or 0.0, (self.cp,))
 
 
 def _named_gas(value: Any) -> Any:
@@ -44,32 +53,41 @@ def _named_gas(value: Any) -> Any:
 
 
 class Grid(Section):
+    """The number of cells that each plane is resampled to, from hub to casing and across one pitch."""
+
     span: int = Field(default=64, ge=2, le=512)
     pitch: int = Field(default=64, ge=1, le=512)
 
 
 class Line(Section):
-    """A straight station between two (axial, radius) points."""
+    """A straight station through two points, each given as (axial position, radius) in m."""
 
     hub: tuple[float, float]
     casing: tuple[float, float]
 
     @model_validator(mode="after")
     def _rises(self) -> Self:
-        if self.casing[1] <= self.hub[1]:
+        _, hub_radius = self.hub
+        _, casing_radius = self.casing
+        if casing_radius <= hub_radius:
             raise ValueError("the casing's radius must exceed the hub's; each point is [axial, radius]")
         return self
 
 
 class NamedSurface(Section):
+    """A station that is a boundary patch, a family or a surface zone of the CFD file, given by its name."""
+
     zone: str
 
 
 def _station_kind(value: Any) -> str | None:
+    """Tell the form of a station, so that a mistake is reported against that form alone."""
     if isinstance(value, dict):
         return "<line>" if {"hub", "casing"} & value.keys() else "<surface>"
-    if isinstance(value, Line | NamedSurface):
-        return "<line>" if isinstance(value, Line) else "<surface>"
+    if isinstance(value, Line):
+        return "<line>"
+    if isinstance(value, NamedSurface):
+        return "<surface>"
     if value == "interface":
         return "<interface>"
     try:
@@ -94,6 +112,8 @@ Station = Annotated[
 
 
 class Row(Section):
+    """A blade row. `blades` counts the whole annulus, and `exit` is the station of the plane behind the row."""
+
     name: Name
     blades: int = Field(ge=1, le=10_000)
     rotating: bool
@@ -109,7 +129,10 @@ class Bleed(Section):
 
 
 class Scales(Section):
-    """What one stands for in a non-dimensional solution. Pressure's is density x velocity^2 unless given."""
+    """The reference values of a non-dimensional solution, in SI units.
+
+    The reference pressure is density x velocity^2 unless it is given.
+    """
 
     density: PositiveFloat
     velocity: PositiveFloat
@@ -119,20 +142,24 @@ class Scales(Section):
 
 
 class Files(Section):
-    """What the CFD files do not say about themselves."""
+    """The `files` key, which supplies what the CFD files do not say about themselves."""
 
     variables: dict[str, str] = Field(default_factory=dict)  # the files' own name for a standard one
     frame: Literal["absolute", "relative"] = "absolute"  # of velocities in rotating rows, unless their names say
-    gauge_pressure: float = Field(default=0.0, ge=0)
+    gauge_pressure: float = Field(default=0.0, ge=0)  # Pa, added to every pressure
     length_unit: Literal["m", "cm", "mm", "in", "ft"] | None = None
     scales: Scales | None = None
-    solution: str | None = None
-    base: str | None = None
+    solution: str | None = None  # the CGNS FlowSolution to read, where a zone has several
+    base: str | None = None  # the CGNS base to read, where several hold the same zones
 
     @property
     def metres(self) -> float | None:
-        units = {"m": 1.0, "cm": 1e-2, "mm": 1e-3, "in": 0.0254, "ft": 0.3048, None: None}
-        return (self.scales and self.scales.length) or units[self.length_unit]
+        """The length in m of one unit of the files' coordinates, or None if the machine file does not say."""
+        if self.scales and self.scales.length:
+            return self.scales.length
+        if self.length_unit:
+            return METRES_PER_UNIT[self.length_unit]
+        return None
 
 
 class Stage(NamedTuple):
@@ -145,14 +172,14 @@ class Stage(NamedTuple):
 
 
 class FilesOnly(Section):
-    """A machine file that is still being drafted."""
+    """The `files` key alone, read from a machine file that is still being drafted."""
 
     model_config = ConfigDict(extra="ignore")
     files: Files = Field(default_factory=Files)
 
 
 class Machine(Section):
-    """Plane 0 is the inlet, and plane i + 1 lies behind row i."""
+    """A single-shaft compressor. Plane 0 is the inlet, and plane i + 1 lies behind row i."""
 
     axis: Literal["x", "y", "z", "-x", "-y", "-z"]
     gas: Annotated[GasSection, BeforeValidator(_named_gas)]
@@ -165,7 +192,8 @@ class Machine(Section):
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         names = Counter(name.lower() for name in [*self.planes, *(bleed.name for bleed in self.bleeds)])
-        if repeated := [name for name, count in names.items() if count > 1]:
+        repeated = [name for name, count in names.items() if count > 1]
+        if repeated:
             raise ValueError(
                 f"the name '{repeated[0]}' is used twice: give each row and bleed its own, other than inlet"
             )
@@ -177,53 +205,66 @@ class Machine(Section):
                     f"bleed {bleed.name} lies after '{bleed.after}', which is none of the rows "
                     f"({listing(self.row_names)}).{did_you_mean(bleed.after, self.row_names)}"
                 )
-        _ = self.stages
+        _ = self.stages  # working them out refuses a malformed stage
         return self
 
     @cached_property
     def fluid(self) -> Gas:
+        """The gas model that the `gas` key describes."""
         return self.gas.gas()
 
     @property
     def row_names(self) -> list[str]:
+        """The rows' names, in the order of the flow."""
         return [row.name for row in self.rows]
 
     @property
     def planes(self) -> list[str]:
+        """The planes' names: 'inlet', and then the name of the row that each plane lies behind."""
         return ["inlet", *self.row_names]
 
     @property
     def stations(self) -> list[Station]:
+        """Where each plane lies, as the machine file gives it."""
         return [self.inlet, *(row.exit for row in self.rows)]
 
     @property
     def plane_rows(self) -> list[Row]:
-        """The row whose pitch and frame each plane shares: the one upstream, or the first."""
+        """For each plane, the row whose pitch and frame it shares: the one upstream, or the first for the inlet."""
         return [self.rows[0], *self.rows]
 
     @cached_property
     def stages(self) -> list[Stage]:
-        """As the rows' `stage` keys say or, without any, each rotor with the stator behind it."""
+        """The stages that the rows' `stage` keys name. Without such keys, each is a rotor and the stator behind it."""
+        stages = []
+        for name, rows in self._rows_by_stage().items():
+            rotors = [index for index in rows if self.rows[index].rotating]
+            are_neighbours = rows[-1] - rows[0] < len(rows)
+            if not rotors or not are_neighbours:
+                raise ValueError(f"stage '{name}' must be a run of neighbouring rows with a rotor among them")
+            stages.append(Stage(name, inlet=rows[0], exit=rows[-1] + 1, rotor=rotors[0]))
+        return stages
+
+    def _rows_by_stage(self) -> dict[str, list[int]]:
         members: dict[str, list[int]] = {}
         if any(row.stage for row in self.rows):
             for index, row in enumerate(self.rows):
                 if row.stage:
                     members.setdefault(row.stage, []).append(index)
-        else:
-            for index, row in enumerate(self.rows):
-                if row.rotating:
-                    has_stator = index + 1 < len(self.rows) and not self.rows[index + 1].rotating
-                    members[str(len(members) + 1)] = [index, index + 1] if has_stator else [index]
-        stages = []
-        for name, rows in members.items():
-            rotors = [index for index in rows if self.rows[index].rotating]
-            if not rotors or rows[-1] - rows[0] >= len(rows):
-                raise ValueError(f"stage '{name}' must be a run of neighbouring rows with a rotor among them")
-            stages.append(Stage(name, rows[0], rows[-1] + 1, rotors[0]))
-        return stages
+            return members
+        for index, row in enumerate(self.rows):
+            if row.rotating:
+                has_stator = index + 1 < len(self.rows) and not self.rows[index + 1].rotating
+                members[str(len(members) + 1)] = [index, index + 1] if has_stator else [index]
+        return members
+
+    @property
+    def axis_sign(self) -> int:
+        """+1 if the flow runs along the files' positive axis, and -1 if it runs against it."""
+        return -1 if self.axis.startswith("-") else 1
 
     def layout(self) -> dict[str, Any]:
-        """What two datasets must share to serve one model, besides the places of their planes."""
+        """Return the rows, gas and grid, which two datasets must share to serve one model."""
         return {
             "rows": [(row.name, row.blades, row.rotating) for row in self.rows],
             "gas": self.fluid,

@@ -1,4 +1,4 @@
-"""Which cases stay together, and which side of a split or fold they go to."""
+"""Dividing cases into training, validation and test sets, or into folds, while keeping related cases together."""
 
 from collections import Counter
 
@@ -9,76 +9,117 @@ from cnnfd.data.cases import Cases
 SHARES = {"train": 0.7, "validation": 0.2, "test": 0.1}
 STRATA = 10
 FEWEST_GROUPS = 5
+MOST_CASES_FOR_TEN_FOLDS = 200
 
 
 def groups(cases: Cases, is_build: np.ndarray) -> np.ndarray:
-    """A number for each case's group: the user's, or else its build's (the inputs marked in `is_build`).
+    """Return a group number for each case, with the shape (case,). A group is always held out whole.
 
-    A build that alone varies some input, such as the only one with a map, cannot be held out whole: the
-    rest would teach nothing about that input. Its cases stand singly, as do all when builds are few.
+    `is_build` (input,) marks the inputs that describe a build. A case's group is the one that the user named, or
+    else its build. There are two exceptions, in which only exact repeats of a case stay together: when there are
+    fewer than FEWEST_GROUPS builds, and for a build that alone varies some input, such as the only build with a map.
+    Holding that build out would leave nothing to learn that input from.
     """
-    builds = np.unique(cases.values[:, is_build], axis=0, return_inverse=True)[1].ravel()
+    builds = _number_distinct_rows(cases.values[:, is_build])
+    points = _number_distinct_rows(cases.values)
+    kept_whole = _builds_kept_whole(cases.values, builds)
+    keys = []
+    for name, build, point in zip(cases.groups, builds, points, strict=True):
+        if name:
+            keys.append(f"named {name}")
+        elif build in kept_whole:
+            keys.append(f"build {build}")
+        else:
+            keys.append(f"point {point}")
+    _, numbers = np.unique(keys, return_inverse=True)
+    return numbers
+
+
+def _number_distinct_rows(values: np.ndarray) -> np.ndarray:
+    _, numbers = np.unique(values, axis=0, return_inverse=True)
+    return numbers.ravel()
+
+
+def _builds_kept_whole(values: np.ndarray, builds: np.ndarray) -> set[int]:
     sizes = Counter(builds.tolist())
-    varies = np.ptp(cases.values, axis=0) > 0
-    whole = {
-        build
-        for build, size in sizes.items()
-        if len(sizes) >= FEWEST_GROUPS
-        and (size == 1 or (np.ptp(cases.values[builds != build], axis=0) > 0)[varies].all())
-    }
-    points = np.unique(cases.values, axis=0, return_inverse=True)[1].ravel()  # repeats stay together
-    keys = [
-        f"named {name}" if name else f"build {build}" if build in whole else f"point {point}"
-        for name, build, point in zip(cases.groups, builds, points, strict=True)
-    ]
-    return np.unique(keys, return_inverse=True)[1]
+    if len(sizes) < FEWEST_GROUPS:
+        return set()
+    varies = np.ptp(values, axis=0) > 0
+
+    def others_vary_every_input(build: int) -> bool:
+        varies_in_others = np.ptp(values[builds != build], axis=0) > 0
+        return bool(varies_in_others[varies].all())
+
+    return {build for build, size in sizes.items() if size == 1 or others_vary_every_input(build)}
 
 
 def stratified_order(features: np.ndarray, group: np.ndarray, seed: int) -> np.ndarray:
-    """The groups, by tenths of the inputs' first principal component, and shuffled within each tenth."""
+    """Return the distinct group numbers in an order that spreads every set over the range of the inputs.
+
+    `features` (case, input) holds scaled inputs, and `group` (case,) the group numbers. The groups are sorted along
+    the features' first principal component, cut into STRATA strata, and shuffled within each stratum.
+    """
     centred = features - features.mean(axis=0)
-    direction = np.linalg.svd(centred, full_matrices=False)[2][0]
-    score = centred @ (direction * np.sign(direction[np.abs(direction).argmax()]))
-    names, member = np.unique(group, return_inverse=True)
-    ranked = names[np.argsort(np.bincount(member, score) / np.bincount(member), kind="stable")]
+    direction = np.linalg.svd(centred, full_matrices=False).Vh[0]
+    # A singular vector's sign is arbitrary, so it is fixed here to give the same split on every computer.
+    direction = direction * np.sign(direction[np.abs(direction).argmax()])
+    numbers, member_of = np.unique(group, return_inverse=True)
+    mean_score = np.bincount(member_of, centred @ direction) / np.bincount(member_of)
+    ranked = numbers[np.argsort(mean_score, kind="stable")]
     random = np.random.default_rng(seed)
     return np.concatenate([random.permutation(stratum) for stratum in np.array_split(ranked, STRATA)])
 
 
-def deal(order: np.ndarray, group: np.ndarray, shares: list[float]) -> np.ndarray:
-    """Each case's pile. Group by group, the next goes to the pile that is furthest behind its share."""
-    piles, held = np.full(len(group), -1), np.zeros(len(shares))
-    for name in order:
-        members = group == name
-        pile = int(np.argmin((held + 0.5) / shares))
-        piles[members] = pile
-        held[pile] += members.sum()
-    return piles
+def assign_to_sets(order: np.ndarray, group: np.ndarray, shares: list[float]) -> np.ndarray:
+    """Return the index in `shares` of the set that each case goes to, with the shape (case,).
+
+    The groups are taken in `order`, and each goes to the set that is furthest behind its share of the cases.
+    """
+    sets = np.full(len(group), -1)
+    sizes = np.zeros(len(shares))
+    for number in order:
+        members = group == number
+        chosen = int(np.argmin((sizes + 0.5) / shares))
+        sets[members] = chosen
+        sizes[chosen] += members.sum()
+    return sets
 
 
 def folds(features: np.ndarray, group: np.ndarray, seed: int) -> list[np.ndarray]:
-    """The cases of each cross-validation fold: ten, or five where cases are plenty and fits are slow."""
-    count = min(10 if len(group) <= 200 else 5, len(np.unique(group)))
-    piles = deal(stratified_order(features, group, seed), group, [1.0] * count)
-    return [np.flatnonzero(piles == pile) for pile in range(count)]
+    """Return the indices of the cases in each cross-validation fold, given features (case, input) and groups (case,).
+
+    There are ten folds, or five where there are many cases and fits are slow, but never more folds than groups.
+    """
+    wanted = 10 if len(group) <= MOST_CASES_FOR_TEN_FOLDS else 5
+    count = min(wanted, len(np.unique(group)))
+    sets = assign_to_sets(stratified_order(features, group, seed), group, [1.0] * count)
+    return [np.flatnonzero(sets == fold) for fold in range(count)]
 
 
 def split(features: np.ndarray, group: np.ndarray, given: list[str], baseline: int, seed: int) -> np.ndarray:
-    """'train', 'validation' or 'test' for each case: as given, else with its group, else 70/20/10.
+    """Return 'train', 'validation' or 'test' for each case, with the shape (case,).
 
-    The baseline is trained on. A side that the user has chosen cases for gets no others, bar training.
+    `given` is the user's choice for each case, or an empty string. The case at the index `baseline` is always
+    trained on. A case with no choice follows its group into training or validation, and the rest are divided by
+    SHARES. Validation gets none of those if the user chose cases for it, and test gets none if the user chose any.
     """
     sides = np.array(given, dtype=object)
     sides[baseline] = "train"
     for side in ("train", "validation"):
-        sides[(sides == "") & np.isin(group, group[sides == side])] = side
+        shares_a_group = np.isin(group, group[sides == side])
+        sides[(sides == "") & shares_a_group] = side
     if "validation" not in sides and "" not in sides:
+        # Training needs validation cases, so the training cases are divided again.
         sides[(sides == "train") & (group != group[baseline])] = ""
-    names = [name for name in SHARES if name == "train" or name not in given]
-    if any(given) and "test" in names:
-        names.remove("test")
-    free = sides == ""
-    if free.any():
-        order = stratified_order(features[free], group[free], seed)
-        sides[free] = np.array(names)[deal(order, group[free], [SHARES[name] for name in names])]
+
+    open_sides = ["train"]
+    if "validation" not in given:
+        open_sides.append("validation")
+    if not any(given):
+        open_sides.append("test")
+    is_free = sides == ""
+    if is_free.any():
+        order = stratified_order(features[is_free], group[is_free], seed)
+        sets = assign_to_sets(order, group[is_free], [SHARES[side] for side in open_sides])
+        sides[is_free] = np.array(open_sides)[sets]
     return sides

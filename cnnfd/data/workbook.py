@@ -8,11 +8,14 @@ from typing import Any
 
 from cnnfd.errors import InputError
 
-Rows = list[tuple[int, list[str]]]  # each with its line number
+Rows = list[tuple[int, list[str]]]  # each row's number in the sheet, and its cells
 
 
 def read_sheets(path: Path, limit: int) -> dict[str, Rows]:
-    """The visible sheets of a workbook that unpacks to at most `limit` megabytes."""
+    """Return the rows of each visible sheet, by the sheet's title. Blank rows are left out.
+
+    A workbook that unpacks to more than `limit` megabytes is refused.
+    """
     import openpyxl
 
     try:
@@ -21,19 +24,24 @@ def read_sheets(path: Path, limit: int) -> dict[str, Rows]:
                 raise InputError(f"{path}: it unpacks to more than the limit of {limit} MB. Save it as 'CSV UTF-8'")
         with path.open("rb") as file, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about styles and extensions, which are not read
-            sheets = {}
-            for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
-                if sheet.sheet_state == "visible":
-                    sheet.reset_dimensions()  # some writers state too few rows
-                    rows = ([_text(cell) for cell in row] for row in sheet.iter_rows())
-                    sheets[sheet.title] = [(line, row) for line, row in enumerate(rows, 1) if "".join(row).strip()]
-            return sheets
+            workbook = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            return {sheet.title: _rows(sheet) for sheet in workbook.worksheets if sheet.sheet_state == "visible"}
     except InputError:
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise
         if isinstance(error, OSError) and error.errno:
             raise
         raise InputError(f"{path}: it is no readable .xlsx workbook. Save it again, without a password") from None
+
+
+def _rows(sheet: Any) -> Rows:
+    sheet.reset_dimensions()  # some writers state too few rows
+    rows = []
+    for number, cells in enumerate(sheet.iter_rows(), start=1):
+        texts = [_text(cell) for cell in cells]
+        if "".join(texts).strip():
+            rows.append((number, texts))
+    return rows
 
 
 def _text(cell: Any) -> str:
