@@ -1,5 +1,6 @@
 """Other people's files, damaged files, and `inspect`."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -8,18 +9,19 @@ import numpy as np
 import pytest
 import yaml
 from cgns_writer import write_cgns
-from conftest import SHARED, finished, needs_shared
+from conftest import ROOT, SHARED, finished, needs_shared
 from synthetic import Synthetic
 from vtkmodules.util.numpy_support import vtk_to_numpy
 
 import cnnfd
 from cnnfd.aero.machine import Files, Machine
-from cnnfd.cfd import names
+from cnnfd.cfd import names, readers
 from cnnfd.cfd.cutting import pieces_at
 from cnnfd.cfd.extraction import extract
+from cnnfd.cfd.mesh.unstructured import UnstructuredMesh
+from cnnfd.cfd.polygons import signed_area
 from cnnfd.cfd.readers import read
-from cnnfd.cfd.resampling import enclosed
-from cnnfd.cfd.stations import Placed, at_position
+from cnnfd.cfd.stations import PlacedZone, at_position
 from cnnfd.commands.demo import EXAMPLE
 
 STAGE = Synthetic()
@@ -40,9 +42,9 @@ def contents(zones):
     for zone in zones:
         points = np.stack([stored.read().ravel() for stored in zone.coordinates], axis=1)
         middles = np.zeros((zone.mesh.cell_count, 3))
-        for block in zone.mesh.blocks() if hasattr(zone.mesh, "blocks") else ():
-            middles[np.asarray(block.numbers)] = [
-                points[np.unique(nodes) - block.first_node].mean(axis=0) for nodes in block.nodes
+        for group in zone.mesh.read_elements() if isinstance(zone.mesh, UnstructuredMesh) else ():
+            middles[np.asarray(group.numbers)] = [
+                points[np.unique(nodes) - group.first_node].mean(axis=0) for nodes in group.nodes
             ]
         found[zone.name] = points, {name: stored.read().ravel() for name, stored in zone.arrays.items()}, middles
     return found
@@ -89,23 +91,27 @@ def test_the_old_element_codes_and_a_choice_of_times():
     for ours, theirs in zip(*(next(iter(zones.values())) for zones in (old, new)), strict=True):
         np.testing.assert_equal(ours, theirs)
     with pytest.raises(cnnfd.InputError, match="solution: NAME"):
-        read(FORMATS / "sparc1.cgns", Files(), lambda zones: pieces_at([at_position([Placed(zones[0], MACHINE)], 0.5)]))
+        read(
+            FORMATS / "sparc1.cgns",
+            Files(),
+            lambda zones: pieces_at([at_position([PlacedZone(zones[0], MACHINE)], 0.5)]),
+        )
 
 
 @needs_shared("formats")
 @pytest.mark.parametrize("name", ["sqnz_s.adf.cgns", "sqnz_s.hdf.cgns"])
 def test_a_real_nozzles_mass_flow_is_the_same_on_every_cut(name):
     def mass_flows(zones):
-        placed = [Placed(zone, MACHINE) for zone in zones]
+        placed = [PlacedZone(zone, MACHINE) for zone in zones]
         stations = [at_position(placed, x) for x in np.linspace(-1.1, 0.9, 9)]
         for station, pieces in zip(stations, pieces_at(stations, with_flow=False), strict=True):
             total = 0
             for piece in pieces:
                 flux = piece.placed.zone.arrays["MomentumX"].take(
-                    np.concatenate([cells.numbers for cells in piece.blocks])
+                    np.concatenate([cells.numbers for cells in piece.groups])
                 )
                 for _, r, angle, values in piece.polygons(station, flux[None], 1):
-                    total += np.abs(enclosed(r * np.cos(angle), r * np.sin(angle))) @ values.mean(axis=0)
+                    total += np.abs(signed_area(r * np.cos(angle), r * np.sin(angle))) @ values.mean(axis=0)
             yield total
 
     flows = read(FORMATS / name, Files(), lambda zones: list(mass_flows(zones)))
@@ -150,6 +156,28 @@ def test_truncated_files_are_refused_and_crash_nothing(tmp_path):
 def test_other_formats_get_advice(tmp_path, refused, name, advice):
     (tmp_path / name).write_bytes(b"\x00\x01 something")
     refused(["inspect", tmp_path / name], name, advice)
+
+
+def test_the_manuals_example_of_a_new_format_reads_as_cgns_does(tmp_path, monkeypatch):
+    page = (ROOT / "docs/adding-a-format.md").read_text(encoding="utf-8")
+    module = {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], module)
+    monkeypatch.setattr(readers, "FORMATS", (module["FORMAT"], *readers.FORMATS))
+    short_names = {"CoordinateX": "x", "CoordinateY": "y", "CoordinateZ": "z"}
+    arrays = {
+        f"{block}/{short_names.get(name, name)}": values
+        for block, zone in STAGE.zones().items()
+        for name, values in zone.items()
+    }
+    path = tmp_path / "solution.npz"
+    np.savez(path, **arrays)
+
+    expected = extract(STAGE.write(tmp_path / "solution.cgns"), MACHINE, STAGE.rpm)
+    assert extract(path, MACHINE, STAGE.rpm).fields == pytest.approx(expected.fields, rel=1e-5, abs=1e-3)
+    assert "NumPy blocks" in cnnfd.inspect(path).summary
+    path.write_bytes(path.read_bytes()[:5000])
+    with pytest.raises(cnnfd.InputError, match="damaged or cut short"):
+        extract(path, MACHINE, STAGE.rpm)
 
 
 def test_no_spelling_stands_for_two_variables():

@@ -42,15 +42,13 @@ def read(path=FILE, stations=None, **changes):
 
 
 def errors(flow, exact=STAGE):
-    """In mass flow (relative, the worst plane's) and in efficiency."""
+    """Return the worst plane's relative error in mass flow, and the error in polytropic efficiency."""
     annulus, machine = Annulus(flow.edges), Machine.model_validate(exact.machine())
     integrals = plane_integrals(flow.fields, annulus)
-    efficiency = MeanLine(machine, integrals, annulus.mean_radius, np.float64(exact.rpm)).overall()[
-        "polytropic_efficiency"
-    ]
-    return np.abs(integrals[0] / exact.planes()[:, 0] - 1).max(), abs(
-        efficiency - exact.exact()["polytropic_efficiency"]
-    )
+    overall = MeanLine(machine, integrals, annulus.mean_radius, np.float64(exact.rpm)).overall()
+    mass_flow_error = np.abs(integrals[0] / exact.planes()[:, 0] - 1).max()
+    efficiency_error = abs(overall["polytropic_efficiency"] - exact.exact()["polytropic_efficiency"])
+    return mass_flow_error, efficiency_error
 
 
 @pytest.fixture(scope="module")

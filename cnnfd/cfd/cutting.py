@@ -1,235 +1,196 @@
-"""From the cells near a station to polygons on it, which carry the flow at their corners.
+"""Picking out the cells near each station, reading their flow, and cutting them into polygons on the station."""
 
-A set of polygons is an array (quantity, corner, polygon): x, r and angle, then any flow variables.
-Cuts interpolate in cylindrical coordinates, so that points on the hub and casing stay on them.
-"""
-
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 
 import numpy as np
 
-from cnnfd.cfd.clouds import triangulated
-from cnnfd.cfd.mesh import Cells, Cloud, Selection
-from cnnfd.cfd.stations import ON_SURFACE, Placed, Search, Station
-from cnnfd.cfd.variables import Recipe, State
+from cnnfd.cfd.flow_state import FlowState
+from cnnfd.cfd.mesh.cells import CellGroup, Selection
+from cnnfd.cfd.mesh.point_cloud import PointCloud
+from cnnfd.cfd.polygons import ANGLE, FLOW, RADIUS, X
+from cnnfd.cfd.slicing import interpolate_to_nodes, slice_cells, snap_to_layer, unwrap_angles
+from cnnfd.cfd.stations import PlacedZone, Station, StationSearch
+from cnnfd.cfd.triangulation import triangulate
+from cnnfd.cfd.variables import VariableSet
 
-MOSTLY = 0.9
+ON_SURFACE = 0.01  # an exported surface within this share of the span of a position is the one that is meant
 
 
 @dataclass
-class Piece:
-    """One zone's cells or faces at one station."""
+class ZonePiece:
+    """The cells of one volume zone that touch one station, or the faces or points of a surface zone that lie on it."""
 
-    placed: Placed
-    blocks: list[Cells]
-    cartesian: np.ndarray  # (3, node)
-    given: dict[str, np.ndarray] = field(default_factory=dict)  # at the nodes, or at the cells block by block
-    recipe: Recipe | None = None
+    placed: PlacedZone
+    groups: list[CellGroup]
+    cartesian: np.ndarray  # (3, node): x, y and z in m, in the machine's axes
+    # The flow, if it was read. The arrays are at the nodes, or at the groups' cells in turn.
+    source: VariableSet | None = None
+    variables: dict[str, np.ndarray] = field(default_factory=dict)
 
     @cached_property
-    def points(self) -> np.ndarray:
-        """(3, node): x, r and angle."""
-        x, first, second = self.cartesian
-        return np.stack([x, np.sqrt(first**2 + second**2), np.arctan2(second, first)])
+    def cylindrical(self) -> np.ndarray:
+        """The nodes' x and r in m and their angle in rad, with the shape (3, node)."""
+        x, y, z = self.cartesian
+        return np.stack([x, np.sqrt(y**2 + z**2), np.arctan2(z, y)])
 
     def distance(self, station: Station) -> np.ndarray:
-        return np.asarray(self.points[0] - (station.positions[0] if station.is_flat else station.axial(self.points[1])))
+        """Return how far each node lies behind the station, in m, with the shape (node,)."""
+        position = station.positions[0] if station.is_flat else station.axial(self.cylindrical[RADIUS])
+        return np.asarray(self.cylindrical[X] - position)
 
     def reaches(self, station: Station, upstream: bool) -> bool:
-        """Whether it has cells on that side of the station."""
-        return not self.placed.zone.mesh.is_volume or bool(
-            ((-1 if upstream else 1) * self.distance(station)).max() > station.tolerance
-        )
+        """Tell whether it has cells upstream of the station, or else downstream. A surface counts on both sides."""
+        if not self.placed.zone.mesh.is_volume:
+            return True
+        distance = self.distance(station)
+        furthest = -distance.min() if upstream else distance.max()
+        return bool(furthest > station.tolerance)
 
-    def state(self) -> State:
-        assert self.recipe
-        _, first, second = self.cartesian
+    def flow_state(self) -> FlowState:
+        """Return the flow at the nodes, or at the cells' centres if that is where the zone has it."""
+        assert self.source
+        _, y, z = self.cartesian
         if self.placed.zone.at_cells:
-            first, second = (
-                np.concatenate([a[cells.corners].mean(axis=0) for cells in self.blocks]) for a in (first, second)
-            )
-        return State.of(self.recipe, self.given, first, second, self.placed.machine.axis)
+            y, z = self._at_centres(y), self._at_centres(z)
+        return FlowState.of(self.source, self.variables, y, z, self.placed.machine)
 
     def polygons(
         self, station: Station, flow: np.ndarray | None, blades: int, upstream: bool = True
     ) -> list[np.ndarray]:
-        """`flow` is (variable, node or cell). On a face between two cells it is that of the `upstream` one."""
-        points, x = self.points, self.points[0]
-        corrections: Sequence[np.ndarray | None] = [None] * len(self.blocks)
-        if flow is not None and self.placed.zone.at_cells:
-            flow, corrections = _at_nodes(flow, self.blocks, len(x))
-        nodes = points if flow is None else np.concatenate([points, flow])
-        if isinstance(self.placed.zone.mesh, Cloud):
-            return [triangulated(nodes, blades)]
-        wraps, found = np.ptp(points[2]) > np.pi, []
-        distance = (
-            _snapped(self.distance(station), self.blocks, station.tolerance, upstream)
-            if self.placed.zone.mesh.is_volume
-            else x
-        )
-        for cells, correction in zip(self.blocks, corrections, strict=True):
-            if cells.edges is None:
-                sets = [(np.arange(len(cells.numbers)), _unwrapped(nodes[:, cells.corners], wraps))]
-            else:
-                sets = list(_sliced(nodes, cells, distance, distance >= 0 if upstream else distance > 0, wraps))
-            for which, polygons in sets:
-                if correction is not None:
-                    polygons[3:] += correction[:, None, which]
-                found.append(polygons)
-        return found
+        """Return this piece's part of the station's surface, as sets of polygons (quantity, corner, polygon).
+
+        `flow` (variable, node or cell) is interpolated to the corners; None gives the geometry alone. `blades` is
+        needed only to join a cloud of points. A face between two cells takes the flow of the `upstream` one.
+        """
+        zone = self.placed.zone
+        nodes = self.cylindrical
+        remainders: Sequence[np.ndarray | None] = [None for _ in self.groups]
+        if flow is not None:
+            if zone.at_cells:
+                flow, remainders = interpolate_to_nodes(flow, self.groups, nodes.shape[1])
+            nodes = np.concatenate([nodes, flow])
+        if isinstance(zone.mesh, PointCloud):
+            return [triangulate(nodes, blades)]
+
+        angle_wraps = bool(np.ptp(nodes[ANGLE]) > np.pi)
+        if zone.mesh.is_volume:
+            distance = snap_to_layer(self.distance(station), self.groups, station.tolerance, upstream)
+            cuts = [list(slice_cells(nodes, cells, distance, upstream, angle_wraps)) for cells in self.groups]
+        else:
+            cuts = [[_whole_faces(nodes, faces, angle_wraps)] for faces in self.groups]
+        surface = []
+        for group_cuts, remainder in zip(cuts, remainders, strict=True):
+            for indices, polygons in group_cuts:
+                if remainder is not None:
+                    polygons[FLOW] += remainder[:, None, indices]
+                surface.append(polygons)
+        return surface
+
+    def _at_centres(self, coordinate: np.ndarray) -> np.ndarray:
+        return np.concatenate([coordinate[cells.corners].mean(axis=0) for cells in self.groups])
 
 
-def pieces_at(stations: list[Station], with_flow: bool = True) -> list[list[Piece]]:
-    """For each station. A zone is visited once, and each of its arrays is read once for all the stations."""
-    found: list[list[Piece]] = [[] for _ in stations]
-    visits: dict[Placed, list[int]] = {}
+def _whole_faces(nodes: np.ndarray, faces: CellGroup, angle_wraps: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return a surface's faces in the form that `slice_cells` yields."""
+    polygons = nodes[:, faces.corners]
+    if angle_wraps:
+        unwrap_angles(polygons)
+    return np.arange(len(faces.numbers)), polygons
+
+
+def pieces_at(stations: list[Station], with_flow: bool = True) -> list[list[ZonePiece]]:
+    """Return, for each station, a piece of every zone that touches it. Without `with_flow`, only the grid is read.
+
+    Each zone is visited once, and each of its arrays is read once for all the stations.
+    """
+    stations_by_zone: dict[PlacedZone, list[int]] = {}
     for index, station in enumerate(stations):
         for placed in station.zones:
-            visits.setdefault(placed, []).append(index)
-    for placed, own in visits.items():
-        selections = dict(zip(own, _selections(placed, [stations[index] for index in own]), strict=True))
-        if not (chosen := {index: selection for index, selection in selections.items() if selection}):
-            continue
-        nodes = [selection.nodes for selection in chosen.values()]
-        points = np.split(
-            np.stack(placed.cartesian(np.concatenate(nodes))), np.cumsum([len(n) for n in nodes])[:-1], axis=1
-        )
-        pieces = [
-            Piece(placed, selection.blocks, own_points)
-            for selection, own_points in zip(chosen.values(), points, strict=True)
-        ]
-        if with_flow:
-            places = (
-                [np.concatenate([cells.numbers for cells in s.blocks]) for s in chosen.values()]
-                if placed.zone.at_cells
-                else nodes
-            )
-            recipe = Recipe.of(placed.zone, placed.machine)
-            given, ends = recipe.read(np.concatenate(places), placed.machine.files), np.cumsum([0, *map(len, places)])
-            for piece, start, end in zip(pieces, ends, ends[1:], strict=False):
-                piece.given, piece.recipe = {name: values[start:end] for name, values in given.items()}, recipe
-        for index, piece in zip(chosen, pieces, strict=True):
-            found[index].append(piece)
+            stations_by_zone.setdefault(placed, []).append(index)
+
+    found: list[list[ZonePiece]] = [[] for _ in stations]
+    for placed, indices in stations_by_zone.items():
+        if placed.zone.mesh.is_volume:
+            selections = _select_cells(placed, [stations[index] for index in indices])
+        else:
+            selections = [_select_faces(placed, stations[index]) for index in indices]
+        touched = {index: selection for index, selection in zip(indices, selections, strict=True) if selection}
+        if touched:
+            for index, piece in zip(touched, _read_pieces(placed, list(touched.values()), with_flow), strict=True):
+                found[index].append(piece)
     return found
 
 
-def _selections(placed: Placed, stations: list[Station]) -> Sequence[Selection | None]:
-    zone, axis = placed.zone, placed.machine.axis
-    if not zone.mesh.is_volume:
-        return [_on_surface(placed, station) for station in stations]
-    assert not isinstance(zone.mesh, Cloud)
-    along = "xyz".index(axis[-1])
+def _read_pieces(placed: PlacedZone, selections: list[Selection], with_flow: bool) -> list[ZonePiece]:
+    nodes = [selection.nodes for selection in selections]
+    points = np.stack(placed.cartesian(np.concatenate(nodes)))
+    pieces = [
+        ZonePiece(placed, selection.groups, points[:, part])
+        for selection, part in zip(selections, _consecutive_slices(nodes), strict=True)
+    ]
+    if not with_flow:
+        return pieces
+    indices = nodes
+    if placed.zone.at_cells:
+        indices = [np.concatenate([cells.numbers for cells in selection.groups]) for selection in selections]
+    source = VariableSet.choose(placed.zone, placed.machine)
+    variables = source.read(np.concatenate(indices), placed.machine.files)
+    for piece, part in zip(pieces, _consecutive_slices(indices), strict=True):
+        piece.source = source
+        piece.variables = {name: values[part] for name, values in variables.items()}
+    return pieces
+
+
+def _consecutive_slices(arrays: list[np.ndarray]) -> list[slice]:
+    """Return where each array lies in the concatenation of them all."""
+    ends = np.cumsum([len(array) for array in arrays])
+    return [slice(end - len(array), end) for array, end in zip(arrays, ends, strict=True)]
+
+
+def _select_cells(placed: PlacedZone, stations: list[Station]) -> list[Selection | None]:
+    zone, machine = placed.zone, placed.machine
+    assert not isinstance(zone.mesh, PointCloud)
+    along = "xyz".index(machine.axis[-1])
     # Single precision is ample for finding the cells, and halves the memory that is scanned.
     axial = zone.coordinates[along].read().astype(np.float32)
-    if (factor := placed.scale * (-1 if axis.startswith("-") else 1)) != 1:
+    factor = placed.scale * machine.axis_sign
+    if factor != 1:
         axial *= factor
-    across = cache(lambda: [stored.read() for index, stored in enumerate(zone.coordinates) if index != along])
-    searches, (low, high) = [Search(station, placed, axial, across) for station in stations], placed.extent[0]
+
+    @cache
+    def read_transverse() -> list[np.ndarray]:
+        return [coordinate.read() for index, coordinate in enumerate(zone.coordinates) if index != along]
+
     # A sample bounds the zone only roughly, but spares the exact search for most stations.
-    slack = (high - low) / 2 + max(station.span for station in stations) / 10
-    is_near = [search.band[0] <= high + slack and search.band[1] >= low - slack for search in searches]
-    near = iter(
-        zone.mesh.near(axial, [s for s, own in zip(searches, is_near, strict=True) if own], zone.at_cells)
-        if any(is_near)
-        else ()
-    )
-    return [next(near) if own else None for own in is_near]
+    start, end = placed.axial_extent
+    allowance = (end - start) / 2 + max(station.span for station in stations) / 10
+    nearby = {}
+    for index, station in enumerate(stations):
+        search = StationSearch(station, placed, axial, read_transverse)
+        low, high = search.axial_range
+        if low <= end + allowance and high >= start - allowance:
+            nearby[index] = search
+    selections = {}
+    if nearby:
+        found = zone.mesh.cells_near(axial, list(nearby.values()), with_neighbours=zone.at_cells)
+        selections = dict(zip(nearby, found, strict=True))
+    return [selections.get(index) for index in range(len(stations))]
 
 
-def _on_surface(placed: Placed, station: Station) -> Selection | None:
-    selection = placed.zone.mesh.faces()
-    is_cloud = isinstance(placed.zone.mesh, Cloud)
+def _select_faces(placed: PlacedZone, station: Station) -> Selection | None:
+    everything = placed.zone.mesh.faces()
+    is_cloud = isinstance(placed.zone.mesh, PointCloud)
     if station.is_whole_zones:
-        return selection if selection.blocks or is_cloud else None
-    x, r = placed.meridional(selection.nodes)
-    is_on = np.abs(x - station.axial(r)) <= ON_SURFACE * station.span
+        return everything if everything.groups or is_cloud else None
+    x, r = placed.meridional(everything.nodes)
+    is_on_station = np.abs(x - station.axial(r)) <= ON_SURFACE * station.span
     if is_cloud:
-        return Selection(selection.nodes[is_on], []) if is_on.any() else None
-    kept = [(cells, is_on[cells.corners].all(axis=0)) for cells in selection.blocks]
-    blocks = [Cells(cells.numbers[own], cells.corners[:, own], None) for cells, own in kept if own.any()]
-    return Selection(selection.nodes, blocks) if blocks else None
-
-
-def _at_nodes(flow: np.ndarray, blocks: list[Cells], count: int) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Means of the cells round each node, and what each cell's own value has over the mean of its corners.
-
-    Interpolating the first and adding the second is smooth along the flow, and keeps the wakes' full depth.
-    """
-    parts = np.split(flow, np.cumsum([len(cells.numbers) for cells in blocks])[:-1], axis=1)
-    totals = np.zeros((len(flow) + 1, count))
-    for cells, values in zip(blocks, parts, strict=True):
-        corners = cells.corners.ravel()
-        totals[0] += np.bincount(corners, minlength=count)
-        for total, own in zip(totals[1:], values, strict=True):
-            total += np.bincount(corners, np.tile(own, len(cells.corners)), count)
-    nodal = totals[1:] / totals[0].clip(1)
-    return nodal, [
-        values - nodal.take(cells.corners, axis=1).mean(axis=1) for cells, values in zip(blocks, parts, strict=True)
-    ]
-
-
-def _snapped(distance: np.ndarray, blocks: list[Cells], tolerance: float, upstream: bool) -> np.ndarray:
-    """Zero for the nodes within the tolerance, if they are a whole layer: a block's face or a mixing plane."""
-    is_near = np.abs(distance) <= tolerance
-    if not is_near.any():
-        return distance
-    is_before = distance < -tolerance if upstream else distance > tolerance
-    ending = passing = 0
-    for cells in blocks:
-        starts = is_before[cells.corners].any(axis=0)
-        passes = (~is_before & ~is_near)[cells.corners].any(axis=0)
-        ending, passing = (
-            ending + (starts & ~passes & is_near[cells.corners].any(axis=0)).sum(),
-            passing + (starts & passes).sum(),
-        )
-    return np.where(is_near, 0.0, distance) if ending >= MOSTLY * (ending + passing) else distance
-
-
-def _unwrapped(corners: np.ndarray, wraps: bool) -> np.ndarray:
-    """Puts each polygon's corners on the same turn of the angle."""
-    if wraps:
-        corners[2] -= 2 * np.pi * np.round((corners[2] - corners[2, :1]) / (2 * np.pi))
-    return corners
-
-
-def _sliced(
-    nodes: np.ndarray, cells: Cells, distance: np.ndarray, is_behind: np.ndarray, wraps: bool
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Which cells are crossed, and the polygons in them, a number of corners at a time."""
-    assert cells.edges is not None
-    sides = is_behind[cells.corners]
-    is_crossed = sides[cells.edges[:, 0]] != sides[cells.edges[:, 1]]  # (edge, cell)
-    counts = is_crossed.sum(axis=0)
-    for count in np.flatnonzero(np.bincount(counts)[3:]) + 3:
-        which = np.flatnonzero(counts == count)
-        crossed, corners = (a if len(which) == len(counts) else a[:, which] for a in (is_crossed, cells.corners))
-        edges = np.flatnonzero(crossed[:, 0])
-        # A plane between two layers of a block crosses the same edges of every cell.
-        if is_alike := bool(crossed[edges].all()):
-            start, end = corners[cells.edges[edges].T]
-        else:
-            edge = np.nonzero(crossed.T)[1].reshape(-1, count).T
-            start, end = (corners[cells.edges[edge, side], np.arange(len(which))] for side in (0, 1))
-        before, step = nodes.take(start, axis=1), nodes.take(end, axis=1)
-        step -= before
-        if wraps:
-            step[2] -= 2 * np.pi * np.round(step[2] / (2 * np.pi))
-        near = distance[start]
-        step *= near / (near - distance[end])
-        polygons = _unwrapped(np.add(before, step, out=step), wraps)
-        yield which, polygons if count == 3 else _in_order(polygons, is_alike)
-
-
-def _in_order(polygons: np.ndarray, is_alike: bool) -> np.ndarray:
-    """Corners by their bearing from the polygon's middle."""
-    radial, tangential = polygons[1:3] - polygons[1:3].mean(axis=1, keepdims=True)
-    if is_alike:
-        size = np.ptp(radial, axis=0) * np.ptp(tangential, axis=0)
-        order = np.argsort(np.arctan2(tangential[:, size.argmax()], radial[:, size.argmax()]))
-        turn = radial[order] * tangential[np.roll(order, -1)] - tangential[order] * radial[np.roll(order, -1)]
-        if (turn >= 0).all():
-            return polygons[:, order]
-    order = np.argsort(np.arctan2(tangential, radial), axis=0) * polygons.shape[2] + np.arange(polygons.shape[2])
-    return polygons.reshape(len(polygons), -1).take(order, axis=1)
+        return Selection(everything.nodes[is_on_station], []) if is_on_station.any() else None
+    groups = []
+    for faces in everything.groups:
+        is_kept = is_on_station[faces.corners].all(axis=0)
+        if is_kept.any():
+            groups.append(CellGroup(faces.numbers[is_kept], faces.corners[:, is_kept], None))
+    return Selection(everything.nodes, groups) if groups else None

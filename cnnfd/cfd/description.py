@@ -1,4 +1,4 @@
-"""What a CFD file holds, in words, and the machine file that it suggests."""
+"""Describing in words what a CFD file holds, with the machine file that it suggests."""
 
 from typing import Any, NamedTuple
 
@@ -6,52 +6,69 @@ import numpy as np
 
 from cnnfd.aero.machine import Files
 from cnnfd.cfd import names
-from cnnfd.cfd.drafting import draft
-from cnnfd.cfd.mesh import Cloud, Structured
-from cnnfd.cfd.solution import Zone
+from cnnfd.cfd.drafting.machine_file import draft
+from cnnfd.cfd.mesh.point_cloud import PointCloud
+from cnnfd.cfd.mesh.structured import StructuredMesh
+from cnnfd.cfd.zone import Zone
 from cnnfd.errors import InputError, listing
 
-MOST_ZONES = 30
+MOST_ZONES = 30  # that are listed one by one
 
 
 class Description(NamedTuple):
-    lines: list[str]
-    machine: dict[str, Any] | None
-    remarks: list[str]  # on the draft, or why there is none
+    """What `cnnfd inspect` says about a CFD file."""
+
+    lines: list[str]  # on its zones, extent, boundaries and variables
+    machine: dict[str, Any] | None  # the content of a draft machine file, if one could be made
+    remarks: list[str]  # what to check in the draft, or why there is none
 
 
 def described(zones: list[Zone], files: Files) -> Description:
-    lines = [f"Zones: {len(zones)}. Nodes: {sum(zone.coordinates[0].size for zone in zones):,}."]
-    lines += [f"  {zone.name}: {_mesh_of(zone)}" for zone in zones[:MOST_ZONES]]
-    lines += [f"  and {len(zones) - MOST_ZONES} more"] * (len(zones) > MOST_ZONES)
-    points = np.hstack([[stored.take(zone.mesh.samples()) for stored in zone.coordinates] for zone in zones])
-    lines.append(
-        "Extent as stored, roughly: "
-        + ", ".join(f"{c} {v.min():.4g} to {v.max():.4g}" for c, v in zip("xyz", points, strict=True))
-    )
-    if patches := sorted({name for zone in zones for name in zone.patch_names()}):
+    """Describe a solution's zones, and draft a machine file. `files` is what the user has said about reading it."""
+    lines = [f"Zones: {len(zones)}. Nodes: {sum(zone.mesh.node_count for zone in zones):,}."]
+    lines += [f"  {zone.name}: {_mesh_summary(zone)}" for zone in zones[:MOST_ZONES]]
+    if len(zones) > MOST_ZONES:
+        lines.append(f"  and {len(zones) - MOST_ZONES} more")
+    lines.append(f"Approximate extent, in the file's unit: {_extent(zones)}")
+    patches = sorted({name for zone in zones for name in zone.patch_names()})
+    if patches:
         lines.append(f"Boundaries: {listing(patches, MOST_ZONES)}")
-    for arrays, at_cells, no_flow in dict.fromkeys((tuple(z.arrays), z.at_cells, z.no_flow) for z in zones):
-        known = {own: standard for standard, own in names.recognised(arrays, files).items()}
-        spelt = (name if known.get(name, name) == name else f"{name} (as {known[name]})" for name in arrays)
-        lines.append(
-            f"No flow: {no_flow}."
-            if no_flow
-            else f"At the {'cells' if at_cells else 'nodes'}: {listing(spelt, 40) or 'nothing'}"
-        )
+    # Zones that hold the same variables share a line.
+    lines += dict.fromkeys(_flow_summary(zone, files) for zone in zones)
     try:
-        return Description(lines, *draft(zones, files))
+        machine, remarks = draft(zones, files)
     except InputError as error:
         return Description(lines, None, [f"No draft: {error}."])
+    return Description(lines, machine, remarks)
 
 
-def _mesh_of(zone: Zone) -> str:
-    mesh, kind = zone.mesh, "volume" if zone.mesh.is_volume else "surface"
-    if isinstance(mesh, Cloud):
+def _mesh_summary(zone: Zone) -> str:
+    mesh = zone.mesh
+    if isinstance(mesh, PointCloud):
         return f"{mesh.node_count:,} points"
-    size = (
-        " x ".join(map(str, mesh.shape[::-1])) + " nodes"
-        if isinstance(mesh, Structured)
-        else f"unstructured, {mesh.cell_count:,} cells"
-    )
-    return f"{kind}, {size}" + f", family {zone.family}" * bool(zone.family)
+    parts = ["volume" if mesh.is_volume else "surface"]
+    if isinstance(mesh, StructuredMesh):
+        parts.append(" x ".join(map(str, reversed(mesh.shape))) + " nodes")
+    else:
+        parts.append(f"unstructured, {mesh.cell_count:,} cells")
+    if zone.family:
+        parts.append(f"family {zone.family}")
+    return ", ".join(parts)
+
+
+def _extent(zones: list[Zone]) -> str:
+    points = np.hstack([[axis.take(zone.mesh.sample_nodes()) for axis in zone.coordinates] for zone in zones])
+    ranges = [f"{axis} {values.min():.4g} to {values.max():.4g}" for axis, values in zip("xyz", points, strict=True)]
+    return ", ".join(ranges)
+
+
+def _flow_summary(zone: Zone, files: Files) -> str:
+    standard_names = {file_name: standard for standard, file_name in names.recognise(zone.arrays, files).items()}
+    if zone.why_no_flow:
+        return f"No flow: {zone.why_no_flow}."
+    variables = []
+    for name in zone.arrays:
+        standard = standard_names.get(name, name)
+        variables.append(name if standard == name else f"{name} (as {standard})")
+    location = "cells" if zone.at_cells else "nodes"
+    return f"At the {location}: {listing(variables, 40) or 'nothing'}"

@@ -1,215 +1,243 @@
 """Conservative resampling of a surface's polygons onto the span x pitch grid.
 
 Several circles run through each band. On a circle the flow is linear across each polygon, and is integrated
-exactly over each cell; then the plane is adjusted evenly to the mesh's own mass flow and mass averages.
+exactly over each cell. Then the plane is adjusted uniformly to the mesh's own mass flow and mass averages.
 The pitch is periodic from angle zero, so the result does not depend on where the periodic boundaries lie.
+
+The radius is measured by r^2 / 2, here called the height, because axial area is then height x angle.
 """
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from cnnfd.aero.annulus import Annulus, span_edges
-from cnnfd.aero.averaging import match_integrals, plane_integrals
+from cnnfd.aero.annulus import CASING, HUB, Annulus, span_edges
+from cnnfd.aero.averaging import MASS_FLOW, MERIDIONAL_VELOCITY, match_integrals, plane_integrals
 from cnnfd.aero.machine import Grid
-from cnnfd.cfd.stations import curve
+from cnnfd.cfd.blade_count import check_blade_count
+from cnnfd.cfd.polygons import FULL_TURN, chords, expand_ranges, meridional_points, signed_area
+from cnnfd.cfd.stations import axial_position
 from cnnfd.errors import InputError
 
-# Tight enough to notice one blade in 300, and so a station that cuts a trailing edge.
+# This is tight enough to notice one blade in 300, and so a station that cuts a trailing edge.
 COVERAGE_TOLERANCE = 3e-3
 AXISYMMETRY_TOLERANCE = 0.01
-CIRCLES = 128
-NARROW = 4  # passages
-FAINTEST_WAKE = 0.005  # of the mass flux
+CIRCLES = 128  # over the whole span
+
+# An array of "integrands" holds the height and the angle at polygons' corners, followed by these quantities.
+# The normal flux is the mass flow through the surface for a unit of axial area.
+NORMAL_FLUX, DENSITY, AXIAL_FLUX, RADIAL_FLUX, PT, TT, R_VT = range(7)
+AREA_WEIGHTED = slice(NORMAL_FLUX, RADIAL_FLUX + 1)
+MASS_WEIGHTED = slice(PT, R_VT + 1)
 
 
 class Sampled(NamedTuple):
-    field: np.ndarray  # (variable, span, pitch), before it is adjusted
-    edges: np.ndarray  # (2, span + 1)
-    integrals: np.ndarray  # the mesh's own mass flow, and its mass-averaged Pt, Tt and r Vt
+    """One plane on the grid, before `conserving` adjusts it. All values are in SI units."""
+
+    field: np.ndarray  # (variable, span, pitch)
+    edges: np.ndarray  # (2, span + 1): the axial position and radius of the bands' edges
+    integrals: np.ndarray  # (4,): the mesh's own mass flow in the whole annulus, and its mass-averaged Pt, Tt and r Vt
     uncovered: float  # the share of the plane with a hole or an overlap
-    reversed: float  # the share of its area with reversed flow
+    reversed_flow: float  # the share of its area in which the flow runs backwards
 
 
-def sampled(surface: list[np.ndarray], blades: int, grid: Grid, wakes: Sequence[int] = ()) -> Sampled:
-    """`wakes` has the blade counts of the rows whose wakes may cross the surface."""
-    x, r = np.concatenate([polygons[:2].reshape(2, -1) for polygons in surface], axis=1)
+def sampled(surface: list[np.ndarray], blades: int, grid: Grid, upstream_blades: Sequence[int] = ()) -> Sampled:
+    """Average a surface's polygons onto one passage of the grid, or refuse a surface that is not whole passages.
+
+    The polygons carry Pt, Tt, Vx, Vt, Vr and rho, in the form that `polygons` describes. `blades` sets the pitch.
+    `upstream_blades` holds the blade counts of the rows whose wakes may cross the surface.
+    """
+    x, r = meridional_points(surface)
     radii = r.min() + np.ptp(r) * span_edges(grid.span)
     is_flat = np.ptp(x) <= 1e-9 * np.ptp(r)
-    edges = np.stack([np.full(len(radii), x[0]) if is_flat else curve(x, r, radii), radii])
-    sums, corners = zip(*(_facets(polygons, is_flat) for polygons in surface), strict=True)
-    area, twisted, backwards, mass_flow, *carried = np.sum(sums, axis=0)
-    if not twisted < AXISYMMETRY_TOLERANCE * area:
+    positions = np.full(len(radii), x[0]) if is_flat else axial_position(x, r, radii)
+
+    results = [_face_sums(polygons, is_flat) for polygons in surface]
+    integrands = [corners for _, corners in results]
+    area, tangential_area, reversed_area, mass_flow, *convected = np.sum([sums for sums, _ in results], axis=0)
+    if not tangential_area < AXISYMMETRY_TOLERANCE * area:
         raise InputError(
-            "the surface is no surface of revolution across the flow. Check the station and 'axis' in the machine file"
+            "the station is not a surface of revolution across the flow. Check it and 'axis' in the machine file"
         )
-    covered = area * blades / (np.pi * (radii[-1] ** 2 - radii[0] ** 2))
-    passages = max(round(covered), 1)
-    if abs(covered / passages - 1) > COVERAGE_TOLERANCE:
-        raise InputError(
-            f"the surface covers {covered:.3f} passages of a row of {blades} blades (one passage of "
-            f"{blades / covered:.1f}). Correct 'blades', or move the station into the gap behind the row: it may cut "
-            "the blades, or lie in the next row's domain"
-        )
+    passages = _count_passages(area, radii, blades)
     if mass_flow <= 0:
-        raise InputError("the net flow is backwards. Reverse 'axis' in the machine file, such as x to -x")
-    field, filling = _cell_averages(corners, radii, blades, grid.pitch)
-    uncovered = float(np.abs(filling / passages - 1).mean(axis=1) @ np.diff(radii) / np.ptp(radii))
+        raise InputError("the net flow is backwards. Reverse 'axis' in the machine file, for example from x to -x")
+
+    field, coverage = _cell_averages(integrands, radii, blades, grid.pitch)
+    uncovered = float(np.abs(coverage / passages - 1).mean(axis=1) @ np.diff(radii) / np.ptp(radii))
     if uncovered > 2 * COVERAGE_TOLERANCE:
         raise InputError(
             f"{uncovered:.1%} of the surface is a hole or is there twice. Move the station into the gap behind "
             "the row, and check 'blades'"
         )
-    if wakes and passages > 1:
-        _check_count(corners, radii, passages, blades, wakes)
-    integrals = np.array([mass_flow * blades / passages, *np.divide(carried, mass_flow)])
-    return Sampled(field, edges, integrals, uncovered, backwards / area)
-
-
-def _check_count(
-    sets: tuple[np.ndarray, ...], radii: np.ndarray, passages: int, blades: int, wakes: Sequence[int]
-) -> None:
-    """Other counts fit a wide sector too, and folding by one of them would average the wakes away."""
-    ends = [chords(corners, np.array([radii[[0, -1]].mean() ** 2 / 2]))[1:] for corners in sets]
-    start, end = (np.concatenate(side, axis=1) for side in zip(*ends, strict=True))
-    angle, flux = (start[:2] + end[:2]) / 2
-    share = np.abs(end[0] - start[0]) / np.abs(end[0] - start[0]).sum()
-    ripple = flux / (share @ flux) - 1
-    repeats = np.arange(1, min(4 * passages, len(angle) // 2) + 1)  # in the sector
-    power = 2 * np.abs(np.exp(1j * np.outer(repeats * blades / passages, angle)) @ (share * ripple)) ** 2
-    # Slower changes are inlet distortion.
-    passing, is_harmonic = power * (repeats > passages / 2), repeats % passages == 0
-    if passing.max(initial=0) > max(FAINTEST_WAKE**2, 20 * power[is_harmonic].sum()):
-        raise InputError(
-            f"the flow repeats {repeats[passing.argmax()] * blades / passages:.4g} times in a turn, and not {blades} "
-            "times. Correct 'blades'"
-        )
-    # A multiple of the true count fits the wakes' higher harmonics. A narrow sector has no distortion to mislead.
-    is_stray = ((repeats * blades)[:, None] % (passages * np.array(wakes)) != 0).all(axis=1)
-    if passages <= NARROW and power[is_stray].sum() > max(FAINTEST_WAKE**2, 0.75 * power[is_harmonic].sum()):
-        raise InputError(f"with {blades} blades the surface has {passages} passages, but they differ. Correct 'blades'")
+    if upstream_blades and passages > 1:
+        angle, flux, width = _flux_at_mid_span(integrands, radii)
+        check_blade_count(angle, flux, width, passages, blades, upstream_blades)
+    integrals = np.array([mass_flow * blades / passages, *np.divide(convected, mass_flow)])
+    return Sampled(field, np.stack([positions, radii]), integrals, uncovered, reversed_area / area)
 
 
 def conserving(planes: list[Sampled]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The fields (variable, plane, span, pitch), the bands' edges, and the integrals that the fields have.
+    """Stack the planes, and adjust each so that its mass flow and mass averages are exactly the mesh's own.
 
-    Cells weight by the flux's modulus, which keeps each between its neighbours' values where the flow reverses.
-    The small debt that this leaves is settled here too.
+    The results are the fields (variable, plane, span, pitch), the bands' edges (2, plane, span + 1) and the
+    integrals (integral, plane). The adjustment also removes the small error of weighting cells by the modulus of the
+    mass flux, which is done to keep each between its neighbours' values where the flow reverses.
     """
-    fields, edges, exact = (np.stack(arrays, axis=1) for arrays in list(zip(*planes, strict=True))[:3])
-    have = plane_integrals(fields, Annulus(edges))
-    integrals = np.vstack([exact, have[4] * exact[0] / have[0]])  # keeps the density as it is
-    return match_integrals(fields, Annulus(edges), integrals, have), edges, integrals
+    fields = np.stack([plane.field for plane in planes], axis=1)
+    edges = np.stack([plane.edges for plane in planes], axis=1)
+    on_mesh = np.stack([plane.integrals for plane in planes], axis=1)
+    on_grid = plane_integrals(fields, Annulus(edges))
+    # The velocity takes up the error in mass flow, so the density stays as it is.
+    meridional_velocity = on_grid[MERIDIONAL_VELOCITY] * on_mesh[MASS_FLOW] / on_grid[MASS_FLOW]
+    integrals = np.vstack([on_mesh, meridional_velocity])
+    return match_integrals(fields, Annulus(edges), integrals, on_grid), edges, integrals
 
 
-def enclosed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Each polygon's signed area in two coordinates (corner, polygon)."""
-    if len(first) == 4:
-        return (
-            np.asarray(
-                (first[2] - first[0]) * (second[3] - second[1]) - (first[3] - first[1]) * (second[2] - second[0])
-            )
-            / 2
+def _count_passages(area: float, radii: np.ndarray, blades: int) -> int:
+    covered = area * blades / (np.pi * (radii[CASING] ** 2 - radii[HUB] ** 2))
+    passages: int = max(round(covered), 1)
+    if abs(covered / passages - 1) > COVERAGE_TOLERANCE:
+        raise InputError(
+            f"the surface covers {covered:.3f} passages of a row of {blades} blades, which would be one passage of "
+            f"{blades / covered:.1f} blades. Correct 'blades', or move the station into the gap behind the row: it "
+            "may cut the blades, or lie in the next row's domain"
         )
-    return np.asarray(((first - first[0]) * (np.roll(second, -1, axis=0) - np.roll(second, 1, axis=0))).sum(axis=0) / 2)
+    return passages
 
 
-def _facets(polygons: np.ndarray, is_flat: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Sums by the finite-volume rule, face value x face flux; and what is carried to the cells."""
+def _face_sums(polygons: np.ndarray, is_flat: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return sums over a set of polygons by the finite-volume rule, and the integrands at their corners.
+
+    The sums are the axial area, the tangential area, the area with reversed flow, the mass flow, and the products of
+    the mass flow with Pt, Tt and r Vt.
+    """
     x, r, angle, pt, tt, vx, vt, vr, rho = polygons
     height = r * r / 2
-    axial = enclosed(height, angle)
-    weight: np.ndarray | float = 1 / len(x)
-    if len(x) > 4:  # the corners of a cut through a cell's corner crowd together
-        u, v = height - height.mean(axis=0), angle - angle.mean(axis=0)
-        fan = np.abs(u * np.roll(v, -1, axis=0) - v * np.roll(u, -1, axis=0)) + 1e-300
-        weight = ((fan + np.roll(fan, 1, axis=0)) / fan.sum(axis=0) + weight) / 3
+    weights = _centroid_weights(height, angle) if len(x) > 4 else None
 
-    def mean(values: np.ndarray) -> np.ndarray:
-        return np.asarray(values.sum(axis=-2) * weight if np.isscalar(weight) else (values * weight).sum(axis=-2))
+    def face_mean(values: np.ndarray) -> np.ndarray:
+        if weights is None:
+            return np.asarray(values.sum(axis=-2) * (1 / len(x)))
+        return np.asarray((values * weights).sum(axis=-2))
 
-    corners = np.stack([height, angle, rho * vx, rho, rho * vx, rho * vr, pt, tt, r * vt])
-    sense, axial, twisted = np.sign(axial), np.abs(axial), 0.0
-    mass_flow = mean(corners[4]) * axial
+    integrands = np.stack([height, angle, rho * vx, rho, rho * vx, rho * vr, pt, tt, r * vt])
+    flow = integrands[2:]  # a view of all but the height and the angle
+    axial_area = signed_area(height, angle)
+    orientation = np.sign(axial_area)
+    axial_area = np.abs(axial_area)
+    mass_flow = face_mean(flow[AXIAL_FLUX]) * axial_area
+    total_tangential_area = 0.0
     if not is_flat:
-        radial, tangential = sense * mean(r) * enclosed(angle, x), sense * enclosed(x, r)
-        mass_flow += mean(corners[5]) * radial + mean(rho * vt) * tangential
-        corners[2] += corners[5] * np.divide(radial, axial, out=np.zeros_like(axial), where=axial > 0)
-        twisted = np.abs(tangential).sum()
-    sums = [axial.sum(), twisted, axial[mass_flow < 0].sum(), mass_flow.sum(), *(mean(corners[6:]) @ mass_flow)]
-    return np.array(sums), corners
+        radial_area = orientation * face_mean(r) * signed_area(angle, x)
+        tangential_area = orientation * signed_area(x, r)
+        mass_flow += face_mean(flow[RADIAL_FLUX]) * radial_area + face_mean(rho * vt) * tangential_area
+        lean = np.divide(radial_area, axial_area, out=np.zeros_like(axial_area), where=axial_area > 0)
+        flow[NORMAL_FLUX] += flow[RADIAL_FLUX] * lean
+        total_tangential_area = np.abs(tangential_area).sum()
+    convected = face_mean(flow[MASS_WEIGHTED]) @ mass_flow
+    sums = [axial_area.sum(), total_tangential_area, axial_area[mass_flow < 0].sum(), mass_flow.sum(), *convected]
+    return np.array(sums), integrands
 
 
-def chords(corners: np.ndarray, heights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Where circles cross polygons, whose first quantity is a height: each one's circle, and its two ends' others."""
-    height, (_, sides, count) = corners[0], corners.shape
-    first, last = np.searchsorted(heights, height.min(axis=0)), np.searchsorted(heights, height.max(axis=0))
-    polygon, circle = _expanded(first, last - first)
-    level, flat = heights[circle], corners.reshape(len(corners), -1)
-    is_above = height.take(polygon, axis=1) > level
-    following, ends = np.roll(is_above, -1, axis=0), []
-    for is_crossed in (following > is_above, following < is_above):
-        corner = (is_crossed * np.arange(sides, dtype=np.int16)[:, None]).max(axis=0).astype(np.int64)
-        start, end = corner * count + polygon, np.where(corner == sides - 1, 0, corner + 1) * count + polygon
-        low = flat[0].take(start)
-        share = (level - low) / (flat[0].take(end) - low)
-        before, step = flat[1:].take(start, axis=1), flat[1:].take(end, axis=1)
-        step -= before
-        step *= share
-        ends.append(np.add(before, step, out=step))
-    return circle, ends[0], ends[1]
+def _centroid_weights(height: np.ndarray, angle: np.ndarray) -> np.ndarray:
+    """Return the weights (corner, polygon) that give the mean of a linear field over each polygon.
+
+    The corners of a cut through a cell's corner crowd together, so their plain mean would be biased. Instead the
+    polygon is split into a fan of triangles about its middle, which are weighted by their areas.
+    """
+    u = height - height.mean(axis=0)
+    v = angle - angle.mean(axis=0)
+    fan = np.abs(u * np.roll(v, -1, axis=0) - v * np.roll(u, -1, axis=0)) + 1e-300
+    return np.asarray(((fan + np.roll(fan, 1, axis=0)) / fan.sum(axis=0) + 1 / len(height)) / 3)
 
 
-def _expanded(first: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each owner `counts` times, with the numbers from its `first` upwards."""
-    owner = np.repeat(np.arange(len(counts)), counts)
-    return owner, np.arange(len(owner)) + (first + counts - np.cumsum(counts)).take(owner)
+def _flux_at_mid_span(integrands: list[np.ndarray], radii: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the middle angle, the normal flux and the width of each arc of the circle at mid-span."""
+    height = np.array([radii[[HUB, CASING]].mean() ** 2 / 2])
+    crossings = [chords(corners, height) for corners in integrands]
+    start_angle, *start_flow = np.concatenate([start for _, start, _ in crossings], axis=1)
+    end_angle, *end_flow = np.concatenate([end for _, _, end in crossings], axis=1)
+    flux = (start_flow[NORMAL_FLUX] + end_flow[NORMAL_FLUX]) / 2
+    return (start_angle + end_angle) / 2, flux, np.abs(end_angle - start_angle)
 
 
 def _cell_averages(
-    sets: tuple[np.ndarray, ...], radii: np.ndarray, blades: int, pitch: int
+    integrands: list[np.ndarray], radii: np.ndarray, blades: int, pitch: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The field, and how many times each cell is covered."""
-    bands, bounds = len(radii) - 1, radii**2 / 2
-    per_band = max(-(-CIRCLES // bands), 2)
-    heights = (bounds[:-1, None] + np.diff(bounds)[:, None] * (np.arange(per_band) + 0.5) / per_band).ravel()
+    """Return the field (variable, span, pitch), and how many times the surface covers each cell (span, pitch)."""
+    bands = len(radii) - 1
+    edge_heights = radii**2 / 2
+    per_band = max(math.ceil(CIRCLES / bands), 2)
+    heights = (
+        edge_heights[:-1, None] + np.diff(edge_heights)[:, None] * (np.arange(per_band) + 0.5) / per_band
+    ).ravel()
+
+    # In each cell, the length of its arcs is followed by the integrals along them of the seven integrands.
     totals: np.ndarray = np.zeros((8, bands * pitch))
-    for corners in sets:
+    for corners in integrands:
         circle, start, end = chords(corners, heights)
-        a, b = start[0] * (blades * pitch / (2 * np.pi)), end[0] * (blades * pitch / (2 * np.pi))  # a cell is 1 across
-        low, high = np.minimum(a, b), np.maximum(a, b)
-        first = np.floor(low).astype(np.int64)
-        chord, column = _expanded(first, (np.ceil(high).astype(np.int64) - first) * (high > low))
-        left, right = np.maximum(low.take(chord), column), np.minimum(high.take(chord), column + 1)
-        length, origin = right - left, a.take(chord)
-        values = np.subtract(end[1:], start[1:], out=end[1:]).take(chord, axis=1)
-        values *= ((left + right) / 2 - origin) / (b.take(chord) - origin)
-        values += start[1:].take(chord, axis=1)
-        carrier = np.abs(values[0], out=values[0])
-        carrier += 1e-9
-        values[:4] *= length
-        values[4:] *= carrier
+        chord, column, length, values = _integrate_chords(start, end, cells_per_radian=blades * pitch / FULL_TURN)
         cell = (circle // per_band * pitch).take(chord) + column % pitch
         for total, weights in zip(totals, (length, *values), strict=True):
             total += np.bincount(cell, weights, len(total))
     totals = totals.reshape(-1, bands, pitch)
-    filling = totals[0] / per_band
-    # A faceted wall can leave a cell of its thin band empty. It takes the nearest band's flow.
-    for order in (range(bands // 2, bands), range(bands // 2, -1, -1)) if filling.min() <= 0 else ():
-        for inner, outer in pairwise(order):
-            totals[:, outer] = np.where(totals[0, outer] > 0, totals[:, outer], totals[:, inner])
-    length, carrier, rho, axial_flux, radial_flux, pt, tt, angular_momentum = totals.clip(
-        min=[[[1e-300]]] * 3 + [[[-np.inf]]] * 5
-    )
+    coverage = totals[0] / per_band
+    if coverage.min() <= 0:
+        _fill_empty_cells(totals)
+
+    length, sums = totals[0].clip(min=1e-300), totals[1:]
+    mass_flux = sums[NORMAL_FLUX].clip(min=1e-300)
+    mass = sums[DENSITY].clip(min=1e-300)
     radius = (radii[1:, None] + radii[:-1, None]) / 2
     field = [
-        pt / carrier,
-        tt / carrier,
-        axial_flux / rho,
-        angular_momentum / (carrier * radius),
-        radial_flux / rho,
-        rho / length,
+        sums[PT] / mass_flux,
+        sums[TT] / mass_flux,
+        sums[AXIAL_FLUX] / mass,
+        sums[R_VT] / (mass_flux * radius),
+        sums[RADIAL_FLUX] / mass,
+        mass / length,
     ]
-    return np.stack(field), filling
+    return np.stack(field), coverage
+
+
+def _integrate_chords(
+    start: np.ndarray, end: np.ndarray, cells_per_radian: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Split chords, whose ends are as `chords` gives them, into arcs that each lie in one cell. `end` is overwritten.
+
+    The results are each arc's chord, its cell's number counted round from angle zero and its length in cells, each
+    as (arc,), and the integrals along it, as (integrand, arc).
+    """
+    start_position, start_flow = start[0] * cells_per_radian, start[1:]
+    end_position, end_flow = end[0] * cells_per_radian, end[1:]
+    low, high = np.minimum(start_position, end_position), np.maximum(start_position, end_position)
+    first_column = np.floor(low).astype(np.int64)
+    column_counts = np.where(high > low, np.ceil(high).astype(np.int64) - first_column, 0)
+    chord, column = expand_ranges(first_column, column_counts)
+    left = np.maximum(low.take(chord), column)
+    right = np.minimum(high.take(chord), column + 1)
+    length = right - left
+
+    # The flow is linear along a chord, so an arc's mean is the value at its middle. The large arrays are reused.
+    origin = start_position.take(chord)
+    values = np.subtract(end_flow, start_flow, out=end_flow).take(chord, axis=1)
+    values *= ((left + right) / 2 - origin) / (end_position.take(chord) - origin)
+    values += start_flow.take(chord, axis=1)
+    np.abs(values[NORMAL_FLUX], out=values[NORMAL_FLUX])
+    values[NORMAL_FLUX] += 1e-9  # a cell at rest gets its area average
+    values[AREA_WEIGHTED] *= length
+    values[MASS_WEIGHTED] *= values[NORMAL_FLUX]
+    return chord, column, length, values
+
+
+def _fill_empty_cells(totals: np.ndarray) -> None:
+    """Give each empty cell the totals of the next band towards mid-span. A faceted wall can leave such cells."""
+    lengths = totals[0]
+    bands = len(lengths)
+    for towards_wall in (range(bands // 2, bands), range(bands // 2, -1, -1)):
+        for inner, outer in pairwise(towards_wall):
+            totals[:, outer] = np.where(lengths[outer] > 0, totals[:, outer], totals[:, inner])

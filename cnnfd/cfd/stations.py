@@ -1,183 +1,247 @@
-"""Where a station lies in a solution: a surface of revolution x(r), and the zones to look for it in."""
+"""Finding where a station lies in a solution: a surface of revolution x(r), and the zones to look for it in.
+
+Here x is the distance along the flow and r the radius, both in m.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from cnnfd.aero.machine import Line, Machine, NamedSurface
-from cnnfd.cfd.mesh import Structured
-from cnnfd.cfd.solution import Zone, turned
+from cnnfd.cfd.mesh.structured import StructuredMesh
 from cnnfd.cfd.variables import length_scale
+from cnnfd.cfd.zone import Zone, to_machine_axes
 from cnnfd.errors import InputError, did_you_mean, listing
 
 # Nodes this close to a station, as a share of the span, are on it: typed positions are rounded, and one that
 # overshot a mixing plane would lose the wakes.
 ON_STATION = 1e-3
-ON_SURFACE = 0.01  # likewise, for telling which exported surface a position means
-LARGEST_RADIUS = 10.0  # m
+LARGEST_RADIUS = 10.0  # m; a larger mesh is taken to be in another unit
+CURVE_POINTS = 65  # in a station that follows a patch of the mesh
 
 
 @dataclass(frozen=True, eq=False)
-class Placed:
-    """A zone in the machine's frame: metres, with the first coordinate along the flow."""
+class PlacedZone:
+    """A zone seen in the machine's axes, which are in metres and have x along the flow."""
 
     zone: Zone
     machine: Machine
 
     @cached_property
     def scale(self) -> float:
+        """The length in m of one unit of the zone's coordinates."""
         return length_scale(self.zone, self.machine.files)
 
     def cartesian(self, nodes: np.ndarray) -> list[np.ndarray]:
-        points = [stored.take(nodes) * self.scale for stored in self.zone.coordinates]
+        """Return x, y and z in m at the given node numbers, each with the shape (node,)."""
+        points = [coordinate.take(nodes) * self.scale for coordinate in self.zone.coordinates]
         if not all(np.isfinite(values).all() for values in points):
             raise InputError(f"the grid of zone '{self.zone.name}' holds NaN or infinity. Export it again")
-        return turned(points, self.machine.axis)
+        return to_machine_axes(points, self.machine.axis)
 
     def meridional(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        x, first, second = self.cartesian(nodes)
-        return x, np.sqrt(first**2 + second**2)
+        """Return x and r in m at the given node numbers, each with the shape (node,)."""
+        x, y, z = self.cartesian(nodes)
+        return x, np.sqrt(y**2 + z**2)
 
     @cached_property
-    def extent(self) -> np.ndarray:
-        """(2, 2): the least and greatest axial position and radius of a sample of its nodes."""
-        return np.array([(values.min(), values.max()) for values in self.meridional(self.zone.mesh.samples())])
+    def axial_extent(self) -> np.ndarray:
+        """The least and greatest x in m. They come from a sample of the nodes, so the zone may reach further."""
+        x, _ = self._sample
+        return np.array([x.min(), x.max()])
+
+    @cached_property
+    def radial_extent(self) -> np.ndarray:
+        """The least and greatest r in m, from the same sample."""
+        _, r = self._sample
+        return np.array([r.min(), r.max()])
+
+    @cached_property
+    def _sample(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.meridional(self.zone.mesh.sample_nodes())
 
 
 @dataclass(frozen=True)
 class Station:
-    radii: np.ndarray
-    positions: np.ndarray  # linear in between, and constant beyond
-    zones: list[Placed]
-    span: float
-    is_whole_zones: bool = False  # it is those surface zones, wherever they lie
+    """A station as it was found in one solution."""
+
+    radii: np.ndarray  # (point,), rising
+    positions: np.ndarray  # (point,): x at those radii; it is linear in between, and constant beyond
+    zones: list[PlacedZone]  # those that it may cross
+    span: float  # roughly the height of the annulus there, in m, which sets the tolerances
+    is_whole_zones: bool = False  # whether it is simply those surface zones, wherever they lie
+
+    @classmethod
+    def of_surfaces(cls, surfaces: list[PlacedZone]) -> "Station":
+        """Return the station that consists of these whole surface zones."""
+        return cls(np.zeros(1), np.zeros(1), surfaces, 0.0, is_whole_zones=True)
 
     def axial(self, radius: np.ndarray) -> np.ndarray:
+        """Return the station's x at each radius, in m."""
         return np.asarray(np.interp(radius, self.radii, self.positions))
 
     @cached_property
     def is_flat(self) -> bool:
+        """Whether x is the same at every radius."""
         return bool(np.ptp(self.positions) == 0)
 
     @property
     def tolerance(self) -> float:
+        """The axial distance in m within which a node counts as lying on the station."""
         return ON_STATION * self.span
 
 
 @dataclass(frozen=True)
-class Search:
-    """A station, for one zone's coordinates as they are stored."""
+class StationSearch:
+    """The search for one station in one zone's mesh. It meets the protocol `mesh.cells.Search`."""
 
     station: Station
-    placed: Placed
-    axial: np.ndarray  # in metres along the flow
-    across: Callable[[], list[np.ndarray]]
+    placed: PlacedZone
+    axial: np.ndarray  # x at every node, in m
+    read_transverse: Callable[[], list[np.ndarray]]  # gives the other two coordinates, in the file's unit
 
     @cached_property
-    def band(self) -> tuple[float, float]:
-        station, (inner, outer) = self.station, self.placed.extent[1]
+    def axial_range(self) -> tuple[float, float]:
+        """The least and greatest x of the station within the zone's radii, with its tolerance included."""
+        station = self.station
         if station.is_flat:
             return station.positions[0] - station.tolerance, station.positions[0] + station.tolerance
-        ends = np.array([inner, outer]) + 0.1 * (outer - inner) * np.array([-1, 1])  # the extent is of a sample
-        positions = station.axial(station.radii.clip(*ends))
+        inner, outer = self.placed.radial_extent
+        allowance = 0.1 * (outer - inner)  # the extent is only that of a sample
+        positions = station.axial(station.radii.clip(inner - allowance, outer + allowance))
         return positions.min() - station.tolerance, positions.max() + station.tolerance
 
-    def sides(self, nodes: Callable[[np.ndarray], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        station, position = self.station, self.station.positions[0]
-        if not station.is_flat:
-            position = station.axial(
-                self.placed.scale * np.sqrt(sum(nodes(values).astype(float) ** 2 for values in self.across()))
-            )
-        distance = nodes(self.axial) - position
-        return distance <= 1.01 * station.tolerance, distance >= -1.01 * station.tolerance
+    def sides(self, pick: Callable[[np.ndarray], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """Return two masks of the nodes that `pick` selects: those before or on the station, and behind or on it."""
+        station = self.station
+        if station.is_flat:
+            position = station.positions[0]
+        else:
+            radius_squared = sum(pick(values).astype(float) ** 2 for values in self.read_transverse())
+            position = station.axial(self.placed.scale * np.sqrt(radius_squared))
+        distance = pick(self.axial) - position
+        tolerance = 1.01 * station.tolerance  # a little generous, since `axial` is in single precision
+        return distance <= tolerance, distance >= -tolerance
 
 
-def locate(zones: list[Placed], machine: Machine, plane: int) -> Station:
+def locate(zones: list[PlacedZone], machine: Machine, plane: int) -> Station:
+    """Find the station of the plane with this index, where 0 is the inlet, among a solution's zones."""
     given = machine.stations[plane]
     if isinstance(given, NamedSurface):
-        return _named(zones, given.zone)
+        return _named_surface(zones, given.zone)
     if isinstance(given, str):
         return _interface(zones, machine.plane_rows[plane].name, downstream=plane > 0)
-    # Stations are in the file's coordinates; ours run with the flow.
-    return at_position(zones, given, -1 if machine.axis.startswith("-") else 1)
+    return at_position(zones, given, machine.axis_sign)
 
 
-def at_position(zones: list[Placed], given: float | Line, sense: int = 1) -> Station:
-    zones = [placed for placed in zones if placed.zone.mesh.is_volume] or zones
-    extents = np.array([placed.extent for placed in zones])
-    radii = np.array([0, 2 * extents[:, 1].max()])
-    if radii[1] > 2 * LARGEST_RADIUS:
+def at_position(zones: list[PlacedZone], given: float | Line, axis_sign: int = 1) -> Station:
+    """Return the station at an axial position or on a straight line, given in m.
+
+    The machine file gives positions along the file's own axis, so `axis_sign` is -1 if the flow runs against that.
+    Surface zones are used only if the solution has no volumes.
+    """
+    volumes = [placed for placed in zones if placed.zone.mesh.is_volume]
+    zones = volumes or zones
+    radial_extents = np.array([placed.radial_extent for placed in zones])
+    largest_radius = radial_extents.max()
+    if largest_radius > LARGEST_RADIUS:
         raise InputError(
-            f"the mesh reaches a radius of {radii[1] / 2:.4g} m. If that is not in metres, give "
-            "'files: {length_unit: mm}' in the machine file; stations stay in metres"
+            f"the mesh reaches a radius of {largest_radius:.4g} m. If it is not in metres, give its unit in the "
+            "machine file, as in 'files: {length_unit: mm}'. Stations are always in metres"
         )
+    radii = np.array([0, 2 * largest_radius])
     if isinstance(given, Line):
-        (x_hub, r_hub), (x_casing, r_casing) = given.hub, given.casing
-        positions = sense * (x_hub + (x_casing - x_hub) / (r_casing - r_hub) * (radii - r_hub))
-        middle = sense * (x_hub + x_casing) / 2
+        x_hub, r_hub = given.hub
+        x_casing, r_casing = given.casing
+        positions = axis_sign * (x_hub + (x_casing - x_hub) / (r_casing - r_hub) * (radii - r_hub))
+        middle = axis_sign * (x_hub + x_casing) / 2
     else:
-        positions = np.full(2, middle := sense * given)
-    distance = np.maximum(extents[:, 0, 0] - middle, middle - extents[:, 0, 1]).clip(0)
-    return Station(radii, positions, zones, float(np.ptp(extents[distance <= distance.min() + 1e-9, 1])))
+        middle = axis_sign * given
+        positions = np.full(2, middle)
+    # The span is that of the nearest zones, since the annulus narrows through the machine.
+    starts, ends = np.array([placed.axial_extent for placed in zones]).T
+    distance = np.maximum(starts - middle, middle - ends).clip(0)
+    is_nearest = distance <= distance.min() + 1e-9
+    return Station(radii, positions, zones, span=float(np.ptp(radial_extents[is_nearest])))
 
 
-def _named(zones: list[Placed], name: str) -> Station:
-    if surfaces := [one for one in zones if not one.zone.mesh.is_volume and name in (one.zone.name, one.zone.family)]:
-        return Station(np.zeros(1), np.zeros(1), surfaces, 0.0, is_whole_zones=True)
-    if patches := [(placed, nodes) for placed in zones for nodes in placed.zone.patch(name)]:
-        return _through(patches, f"the surface '{name}'")
-    known = {known for one in zones for known in one.zone.patch_names()}
-    known |= {one.zone.name for one in zones if not one.zone.mesh.is_volume}
+def axial_position(x: np.ndarray, r: np.ndarray, radius: np.ndarray) -> np.ndarray:
+    """Return x at each `radius` on the surface of revolution through the points (x, r), by linear interpolation."""
+    order = np.argsort(r, axis=None)
+    return np.asarray(np.interp(radius, r.ravel()[order], x.ravel()[order]))
+
+
+def _named_surface(zones: list[PlacedZone], name: str) -> Station:
+    surfaces = [placed for placed in zones if not placed.zone.mesh.is_volume]
+    matches = [placed for placed in surfaces if name in (placed.zone.name, placed.zone.family)]
+    if matches:
+        return Station.of_surfaces(matches)
+    patches = [(placed, nodes) for placed in zones for nodes in placed.zone.patch_nodes(name)]
+    if patches:
+        return _through_patches(patches, f"the surface '{name}'")
+    known = {patch for placed in zones for patch in placed.zone.patch_names()}
+    known |= {placed.zone.name for placed in surfaces}
     if not known:
-        raise InputError(f"the file has no surface '{name}', nor any other: give an axial position")
+        raise InputError(f"the file has no surface '{name}', nor any other. Give the station as an axial position")
     raise InputError(f"the file has no surface '{name}', only {listing(sorted(known), 30)}.{did_you_mean(name, known)}")
 
 
-def _interface(zones: list[Placed], row: str, downstream: bool) -> Station:
-    """The row's last (or first) face."""
-    own = [placed for placed in zones if row in (placed.zone.name, placed.zone.family) and placed.zone.mesh.is_volume]
-    if not own:
+def _interface(zones: list[PlacedZone], row: str, downstream: bool) -> Station:
+    """Return the downstream end of a row's domain, or else its upstream end."""
+    domain = [one for one in zones if row in (one.zone.name, one.zone.family) and one.zone.mesh.is_volume]
+    if not domain:
         raise InputError(
             f"'interface' needs a volume zone or family named '{row}', and the zones are "
             f"{listing(placed.zone.name for placed in zones)}. Give the station's position instead"
         )
-    sense = 1 if downstream else -1
-    if all(isinstance(placed.zone.mesh, Structured) for placed in own):
-        faces = [(placed, nodes) for placed in own for nodes in placed.zone.mesh.sides()]  # type: ignore[union-attr]
-        places = [placed.meridional(nodes) for placed, nodes in faces]
-        # The last face, and those of other blocks that continue it.
-        x, r = max(places, key=lambda place: sense * place[0].mean())
-        slope = np.polyfit(r, x, 1)[0] if np.ptp(r) > 0 else 0
-        reach = [np.abs(a - curve(x, r, b) - slope * (b - b.clip(r.min(), r.max()))).max() for a, b in places]
-        span = np.ptp([placed.extent[1] for placed in own])
-        station = _through(
-            [face for face, off in zip(faces, reach, strict=True) if off <= 2 * ON_STATION * span] or faces, "its end"
-        )
-        return Station(station.radii, station.positions, own, station.span)
-    # Without faces to go by, it is the straight line through the furthest nodes near the hub and near the casing.
-    x, r = np.concatenate([placed.meridional(np.arange(placed.zone.coordinates[0].size)) for placed in own], axis=1)
+    direction = 1 if downstream else -1
+    if all(isinstance(placed.zone.mesh, StructuredMesh) for placed in domain):
+        return _end_of_blocks(domain, direction)
+    return _end_of_hull(domain, direction)
+
+
+def _end_of_blocks(domain: list[PlacedZone], direction: int) -> Station:
+    """Return the block face that lies furthest in `direction`, with the faces of other blocks that continue it."""
+    faces = []
+    for placed in domain:
+        assert isinstance(placed.zone.mesh, StructuredMesh)
+        faces += [(placed, nodes) for nodes in placed.zone.mesh.boundary_faces()]
+    points = [placed.meridional(nodes) for placed, nodes in faces]
+    end_x, end_r = points[int(np.argmax([direction * x.mean() for x, _ in points]))]
+    slope = np.polyfit(end_r, end_x, 1)[0] if np.ptp(end_r) > 0 else 0
+    span = np.ptp([placed.radial_extent for placed in domain])
+    in_line = []
+    for face, (x, r) in zip(faces, points, strict=True):
+        beyond = r - r.clip(end_r.min(), end_r.max())  # there, the end face is continued at its mean slope
+        offset = np.abs(x - axial_position(end_x, end_r, r) - slope * beyond).max()
+        if offset <= 2 * ON_STATION * span:
+            in_line.append(face)
+    return replace(_through_patches(in_line or faces, "the end of the row's domain"), zones=domain)
+
+
+def _end_of_hull(domain: list[PlacedZone], direction: int) -> Station:
+    """Return the end of an unstructured domain: the tallest side of its convex hull in (r, x) that faces that way."""
     from scipy.spatial import ConvexHull
 
-    hull = ConvexHull(np.stack([r, sense * x], axis=1), qhull_options="QJ")
-    lengths = np.abs(np.diff(r[hull.simplices], axis=1))[:, 0] * (hull.equations[:, 1] > 0.5)
-    ends = hull.simplices[lengths.argmax()]
-    (low, high) = ends[np.argsort(r[ends])]
-    return at_position(own, Line(hub=(x[low], r[low]), casing=(x[high], r[high])))
+    points = [placed.meridional(np.arange(placed.zone.mesh.node_count)) for placed in domain]
+    x, r = np.concatenate(points, axis=1)
+    hull = ConvexHull(np.stack([r, direction * x], axis=1), qhull_options="QJ")
+    _, axial_normal, _ = hull.equations.T
+    heights = np.where(axial_normal > 0.5, np.ptp(r[hull.simplices], axis=1), 0)
+    ends = hull.simplices[heights.argmax()]
+    hub, casing = ends[np.argsort(r[ends])]
+    return at_position(domain, Line(hub=(x[hub], r[hub]), casing=(x[casing], r[casing])))
 
 
-def _through(patches: list[tuple[Placed, np.ndarray]], what: str) -> Station:
+def _through_patches(patches: list[tuple[PlacedZone, np.ndarray]], description: str) -> Station:
     x, r = np.concatenate([placed.meridional(nodes) for placed, nodes in patches], axis=1)
-    radii = np.linspace(r.min(), r.max(), 65)
-    positions = np.full(len(radii), x.mean()) if np.ptp(x) < 1e-4 * np.ptp(r) else curve(x, r, radii)
-    station = Station(radii, positions, list(dict(patches)), float(np.ptp(r)))
+    radii = np.linspace(r.min(), r.max(), CURVE_POINTS)
+    is_flat = np.ptp(x) < 1e-4 * np.ptp(r)
+    positions = np.full(len(radii), x.mean()) if is_flat else axial_position(x, r, radii)
+    zones = list(dict.fromkeys(placed for placed, _ in patches))
+    station = Station(radii, positions, zones, span=float(np.ptp(r)))
     if not np.abs(x - station.axial(r)).max() < station.tolerance:
-        raise InputError(f"{what} is no surface of revolution across the flow. Give another station")
+        raise InputError(f"{description} is not a surface of revolution across the flow. Give another station")
     return station
-
-
-def curve(x: np.ndarray, r: np.ndarray, radius: np.ndarray) -> np.ndarray:
-    """Where the surface of revolution through the points (x, r) lies at `radius`."""
-    order = np.argsort(r, axis=None)
-    return np.asarray(np.interp(radius, r.ravel()[order], x.ravel()[order]))

@@ -11,32 +11,39 @@ import numpy as np
 
 from cnnfd.errors import InputError
 
-WORTH_MAPPING = 1 << 16  # bytes
+SMALLEST_MAPPED = 1 << 16  # bytes; a smaller array is quicker to read than to map into memory
 
 
-def damaged(detail: object) -> InputError:
+def damaged_file(detail: object) -> InputError:
+    """Return the error to raise for a damaged CFD file. `detail` says what was found to be wrong."""
     return InputError(f"the file is damaged or cut short ({detail}). Export or copy it again")
 
 
 @dataclass(frozen=True)
-class Stored:
+class LazyArray:
+    """An array of a known shape, whose values are fetched from `source` each time that they are needed."""
+
     shape: tuple[int, ...]
     source: Callable[[], Any]  # gives something that can be sliced like an array
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Stored":
+    def of(cls, values: np.ndarray) -> "LazyArray":
+        """Wrap an array that is already in memory."""
         return cls(values.shape, lambda: values)
 
     @classmethod
-    def in_file(cls, path: Path, offset: int, dtype: np.dtype, shape: tuple[int, ...]) -> "Stored":
-        """Mapped afresh at each use, so that only the pages asked for are read, and they do not pile up."""
+    def in_file(cls, path: Path, offset: int, dtype: np.dtype, shape: tuple[int, ...]) -> "LazyArray":
+        """Describe an array that lies in C order at the byte `offset` of a file.
+
+        The file is mapped afresh at each use, so only the pages asked for are read, and they do not pile up.
+        """
         count = math.prod(shape)
 
         def mapped() -> np.ndarray:
             with path.open("rb") as file:
                 if offset + count * dtype.itemsize > file.seek(0, 2):
-                    raise damaged("an array runs past its end")
-                if count * dtype.itemsize < WORTH_MAPPING:
+                    raise damaged_file("an array runs past its end")
+                if count * dtype.itemsize < SMALLEST_MAPPED:
                     file.seek(offset)
                     return np.frombuffer(file.read(count * dtype.itemsize), dtype).reshape(shape)
                 pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -46,20 +53,24 @@ class Stored:
 
     @property
     def size(self) -> int:
+        """The number of values."""
         return math.prod(self.shape)
 
     def read(self) -> np.ndarray:
+        """Return the whole array in its stored type. It may be a read-only view of the file."""
         return np.asarray(self.source()[...])
 
-    def inner(self, region: tuple[slice, ...]) -> "Stored":
+    def sliced(self, region: tuple[slice, ...]) -> "LazyArray":
+        """Return a part of the array, given a slice for each axis, without reading it."""
         shape = tuple(len(range(size)[part]) for size, part in zip(self.shape, region, strict=True))
         return replace(self, shape=shape, source=lambda: self.source()[region])
 
     def take(self, indices: np.ndarray) -> np.ndarray:
-        """By flat index, in double precision."""
+        """Return the values at the flat `indices` (index,), in double precision."""
         source = self.source()
         if isinstance(source, np.ndarray) and source.flags.c_contiguous:
             return source.reshape(-1)[indices].astype(float, copy=False)  # unlike take(), this copies nothing else
-        places = np.unravel_index(indices, self.shape)
-        box = tuple(slice(place.min(), place.max() + 1) for place in places)
-        return np.asarray(source[box])[tuple(place - place.min() for place in places)].astype(float)
+        # Other sources can only be sliced, so the smallest box round the values is read.
+        positions = np.unravel_index(indices, self.shape)
+        box = tuple(slice(along.min(), along.max() + 1) for along in positions)
+        return np.asarray(source[box])[tuple(along - along.min() for along in positions)].astype(float)
