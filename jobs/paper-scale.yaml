@@ -20,13 +20,13 @@ steps:
     method: unet
     batch_size: 8
     output: pretrained
-    resources: {gpus: 4, ranks: 4, time: 120}
+    resources: {gpus: 1, time: 120}
   - job: finetune
     model: pretrained
     data: engine.h5
     batch_size: 8
     output: model
-    resources: {gpus: 4, ranks: 4, time: 60}
+    resources: {gpus: 1, time: 60}
   - job: evaluate
     model: model
     data: engine.h5

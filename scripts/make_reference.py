@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 import cnnfd
-from cnnfd.workflow.job import flags
+from cnnfd.workflow.job import Job, flags
 
 PAGE = Path(__file__).parents[1] / "docs/reference.md"
 OPENING = """# Reference
@@ -15,28 +15,33 @@ Python and YAML a setting such as `--max-failed` is `max_failed`, and `-o` is `o
 
 
 def reference() -> str:
+    """The page's text."""
     lines = [OPENING]
     for name in cnnfd.JOBS:
         job = getattr(cnnfd, name)
-        lines += [f"## {name}\n", job.__doc__ + " It takes `--site` and `--dry-run`." * bool(job.check), ""]
-        lines += ["| Setting | Default | Meaning |", "|---|---|---|"]
+        summary = f"{job.__doc__} It takes `--site` and `--dry-run`." if job.check else job.__doc__
+        lines += [f"## {name}\n", summary, "", "| Setting | Default | Meaning |", "|---|---|---|"]
         is_option = {key: job.settings.__dataclass_fields__[key].kw_only for key in job.fields}
-        for key in sorted(job.fields, key=lambda key: (is_option[key], not job.fields[key].is_required())):
-            field = job.fields[key]
-            default = (
-                "required"
-                if field.is_required()
-                else ""
-                if str(field.default) in ("None", "False", "()")
-                else f"`{field.default}`"
-            )
-            choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
-            meaning = job.descriptions[key] + f" One of {', '.join(f'`{choice}`' for choice in choices)}." * bool(
-                choices
-            )
-            lines.append(f"| `{flags(key)[0] if is_option[key] else key.upper()}` | {default} | {meaning} |")
+        for key in sorted(job.fields, key=lambda key: (is_option[key], not job.is_required(key))):
+            spelling = ", ".join(f"`{flag}`" for flag in flags(key)) if is_option[key] else f"`{key.upper()}`"
+            lines.append(f"| {spelling} | {_default(job, key)} | {_meaning(job, key)} |")
         lines.append("")
     return "\n".join(lines)
+
+
+def _default(job: Job, key: str) -> str:
+    default = job.fields[key].default
+    if job.is_required(key):
+        return "required"
+    return "" if str(default) in ("None", "False", "()") else f"`{default}`"
+
+
+def _meaning(job: Job, key: str) -> str:
+    annotation = job.fields[key].annotation
+    if get_origin(annotation) is not Literal:
+        return job.descriptions[key]
+    choices = ", ".join(f"`{choice}`" for choice in get_args(annotation))
+    return f"{job.descriptions[key]} One of {choices}."
 
 
 if __name__ == "__main__":

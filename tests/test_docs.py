@@ -30,6 +30,7 @@ SCHEMAS = {
     "method": Space,
     "count": Space,
     "output": JobFile,
+    "partition": Site,
 }
 
 

@@ -35,11 +35,14 @@ def fleet(builds, **options):
     return cnnfd.fleet("model", builds=builds, **{"points": "points.csv", "output": "out"} | options)
 
 
-def test_a_training_input_in_another_unit_is_refused(refused):
+def test_a_training_input_in_another_unit_is_never_learnt(refused):
     dataset(
         pl.read_csv("cases.csv").with_columns(pl.col("clearance.R1") * pl.when(case="case7").then(1000).otherwise(1))
     )
-    refused(["train", "data.h5", "-o", "out"], "clearance.R1 is", "in case7, and about 0.00", "one unit")
+    assert [case["case"] for case in cnnfd.train("data.h5", output="out").record["set_aside"]] == ["case7"]
+    refused(
+        ["train", "data.h5", "-o", "out", "--keep", "case7"], "clearance.R1 is", "in case7, and about 0.00", "one unit"
+    )
 
 
 def test_a_model_that_explains_nothing_says_so(capsys):

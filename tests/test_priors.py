@@ -11,7 +11,7 @@ from cnnfd.surrogate.envelope import Envelope
 from cnnfd.surrogate.examples import Problem
 from cnnfd.surrogate.gaussian_process import GaussianProcess
 from cnnfd.surrogate.inputs import Inputs
-from cnnfd.surrogate.modal.leakage import ROTOR, Leakage, find_clearances
+from cnnfd.surrogate.modal.leakage import Leakage, find_clearances
 from cnnfd.surrogate.modal.prior import Blend
 
 IS_OPERATING = np.array([True, False, False])
@@ -44,12 +44,12 @@ def test_builds_at_one_point_and_one_map_leave_other_maps_in_doubt():
     assert fitted(anywhere, is_operating=IS_OPERATING)[1] < width / 5
 
 
-def test_the_doubt_of_a_difference_follows_from_the_covariance():
+def test_the_variance_of_a_difference_follows_from_the_covariance():
     inputs, (first, second) = np.split(np.random.default_rng(0).normal(size=(22, 3)), [20])
     process = GaussianProcess.fit(inputs, drifting(inputs), np.zeros(3), is_operating=IS_OPERATING)
     pair = np.stack([first, second])
     expected = [1, -1] @ process.covariance(pair) @ [1, -1] + 2 * process.hyperparameters.noise
-    assert process.drift[0].any() and process.variance(first[None], second[None])[0] == pytest.approx(
+    assert process.interaction[0].any() and process.difference_variance(first[None], second[None])[0] == pytest.approx(
         expected, rel=1e-4
     )
 
@@ -80,16 +80,17 @@ def test_only_a_rows_own_clearance_costs_more_as_its_turning_rises():
     features = np.random.default_rng(0).normal(size=(30, 3))
     features -= np.median(features, axis=0)
     turning, loss = (values[:, None] * np.ones(2) for values in (20 + features[:, 0], features @ [1, 0.5, 0.3]))
-    added = Leakage.fit(problem, features, turning, loss, np.outer([0, 1, 0], [1, 0]))(
-        np.array([[0, 1, 1], [1, 1, 0], [1, 0, 1]])
-    )
-    assert added == pytest.approx(np.array([[0, 0], [0.5 * (1.05**ROTOR - 1), 0], [0, 0]]), abs=1e-5)
+    prior = Leakage.fit(problem, features, turning, loss, np.outer([0, 1, 0], [1, 0]))
+    at_usual_turning, loaded, unloaded, only_rough = prior(np.array([[0, 1, 1], [1, 1, 0], [-1, 1, 0], [1, 0, 1]]))
+    assert unloaded[0] < -0.01 and loaded[0] > 0.01
+    assert [*at_usual_turning, *only_rough, loaded[1], unloaded[1]] == pytest.approx([0] * 6, abs=1e-5)
 
 
 def test_clearances_are_known_by_their_loss_at_one_end_of_the_span(rans):
-    frame = Encoder.of(rans, Inputs.of(rans, (), False))
+    encoder = Encoder.of(rans, Inputs.of(rans, (), False))
     found = [
-        frame.problem.features[index] for index in np.nonzero(find_clearances(frame.problem, frame.examples(rans)))[0]
+        encoder.problem.features[index]
+        for index in np.nonzero(find_clearances(encoder.problem, encoder.examples(rans)))[0]
     ]
     assert found == [InputName("clearance", row) for row in rans.machine.row_names[1:]]
 

@@ -39,7 +39,7 @@ def test_ordinary_cases_pass_and_any_input_out_of_range_is_named(model, rans):
     assert model.predict(unseen).extrapolating.mean() <= 0.05
     for name, values in inputs_of(rans).items():
         for beyond in (values.min() - np.ptp(values) / 4, values.max() + np.ptp(values) / 4):
-            assert all(name in names for names in model.predict(unseen | {name: beyond}).responsible)
+            assert model.predict(unseen | {name: beyond}).is_flagged[:, model.inputs.names.index(name)].all()
 
 
 def test_the_demo_reproduces_the_shipped_archive_and_spares_edits(demo, rans, refused, tmp_path):

@@ -171,10 +171,9 @@ def test_a_back_pressure_in_any_unit_is_flagged_at_another_inlet_pressure(archiv
     model = cnnfd.train(stored(dataset, "kpa.h5", columns), output="model", workers=1)
     inlet = model.baseline_inputs["inlet_total_pressure"] * np.array([1, 0.9])
     assert model.roles["Ps_exit"] == "back_pressure"
-    assert model.predict(model.baseline_inputs | {"inlet_total_pressure": inlet}).responsible == [
-        [],
-        ["inlet_total_pressure"],
-    ]
+    assert model.predict(model.baseline_inputs | {"inlet_total_pressure": inlet}).performance[
+        "extrapolating_inputs"
+    ].to_list() == [None, "inlet_total_pressure"]
 
 
 def test_an_inlet_pressure_under_another_name_is_still_the_inlets(refused):
@@ -203,7 +202,7 @@ def test_an_unclear_throttle_stops_only_what_needs_it_and_can_be_declared(archiv
     assert "It may be throttle" in capsys.readouterr().err
     model = cnnfd.Model.load("model")
     asked = {"rpm": 7700, "throttle": [0, 0.2], "actuator": [50, 70], "clearance.R1": 0.001}
-    assert model.predict(asked).responsible == [[], ["throttle", "actuator"]]
+    assert model.predict(asked).performance["extrapolating_inputs"].to_list() == [None, "throttle; actuator"]
     Path("target.csv").write_text("point,rpm,pressure_ratio\ndesign,7800,1.175\n")
     refused(["sensitivity", "model", "--points", "target.csv", "-o", "out"], "throttle", "actuator", "--role")
 

@@ -1,6 +1,7 @@
 """What every format version has written must open, whole."""
 
 import shutil
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -39,3 +40,23 @@ def test_a_newer_format_is_refused(tmp_path, refused):
     with h5py.File(path := shutil.copy(STORED / "1/data.h5", tmp_path), "r+") as file:
         file.attrs["format_version"] = FORMAT_VERSION + 1
     refused(["train", path, "-o", tmp_path / "model"], "Upgrade cnnfd")
+
+
+@pytest.mark.parametrize("kind", ["modal", "finetuned", "unet"])
+def test_the_names_in_a_model_file_change_only_with_its_format(kind, tmp_path):
+    """Format 1 is migrated to, and today's code writes, the very names that the stored model of this format has."""
+    wanted = read_arrays(STORED / VERSIONS[-1] / kind / "model.safetensors")[0].keys()
+    old = cnnfd.Model.load(STORED / "1" / kind)
+    replace(old, method=old.loaded_method).save(tmp_path)
+    assert read_arrays(tmp_path / "model.safetensors")[0].keys() == wanted
+    np.testing.assert_array_equal(answers(cnnfd.Model.load(tmp_path))["overall"], answers(old)["overall"])
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_stored_model_keeps_its_own_constants(version, monkeypatch):
+    then = answers(cnnfd.Model.load(STORED / version / "modal"))["overall"]
+    monkeypatch.setattr("cnnfd.surrogate.kernel.FINE_WEIGHT", 0.5)
+    monkeypatch.setattr("cnnfd.surrogate.gaussian_process.FINE_WEIGHT", 0.5)
+    monkeypatch.setattr("cnnfd.surrogate.inputs.FEATURE_LIMIT", 1.0)
+    monkeypatch.setattr("cnnfd.surrogate.modal.leakage.TURNING_RANGE", (0.0, 0.5))
+    np.testing.assert_array_equal(answers(cnnfd.Model.load(STORED / version / "modal"))["overall"], then)

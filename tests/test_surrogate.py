@@ -3,7 +3,7 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy.optimize import approx_fprime
-from synthetic import build
+from synthetic import build, write_archive
 
 import cnnfd
 from cnnfd.aero.annulus import Annulus
@@ -29,7 +29,16 @@ def test_modal_recovers_a_closed_form(modal):
     performance, exact = modal.predict(POINT).performance, build(*POINT.values()).exact()
     for name, value in exact.items():
         assert performance[name][0] == pytest.approx(value, rel=3e-4)
-        assert performance[f"{name}_low"][0] < performance[name][0] < performance[f"{name}_high"][0]
+
+
+def test_intervals_cover_new_solutions_and_are_not_needlessly_wide(modal, tmp_path):
+    new = cnnfd.preprocess(
+        write_archive(tmp_path, 40, seed=1), machine=tmp_path / "machine.yaml", output=tmp_path / "a.h5"
+    )
+    predicted, solved = modal.predict(modal.read_solved(new).values).performance, new.performance()
+    for name in ("mass_flow", "pressure_ratio", "polytropic_efficiency"):
+        error, half_width = (predicted[name] - solved[name]).abs(), predicted[f"{name}_high"] - predicted[name]
+        assert (error <= half_width).mean() >= 0.8 and half_width.mean() < 6 * error.mean(), name
 
 
 @pytest.mark.parametrize("method", ["modal", "unet"])

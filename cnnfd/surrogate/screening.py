@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cnnfd.data.dataset import Dataset
+from cnnfd.errors import listing
 from cnnfd.pool import Pool, one_thread
 from cnnfd.surrogate.encoder import Encoder
 from cnnfd.surrogate.examples import Problem
@@ -32,6 +33,7 @@ FEWEST_TRUSTED = 8
 MOST_DOUBTFUL = 0.1  # of the cases
 MOST_AT_ONCE = 1000  # cases, since the time grows with their cube
 TRIAL_FEATURES = np.linspace(-1.9, 1.9, 25)  # an input's range and a little more
+REFINEMENTS = (1.0, 0.5, 0.1, 0.01, 0.001)  # the reach of each further search about the best value so far
 TRIAL_SHARES = (0.25, 0.4, 0.55, 0.7)  # of the way back to the baseline, from which a solver may have started
 
 
@@ -99,7 +101,7 @@ class Screening:
             encoder.problem,
             dataset.cases.labels,
             values,
-            np.array(features),
+            features,
             baseline,
             unit,
             is_far,
@@ -112,16 +114,16 @@ class Screening:
     def causes(self) -> dict[str, str]:
         """As `bad_cases`."""
         # A value that stands apart would bend the kernel to suit itself, so those cases are judged before any other.
-        apart = np.flatnonzero(self.is_apart.any(axis=1)).tolist()
         # They may also be sound cases in a region of their own, so a large error does not count against them.
+        apart = np.flatnonzero(self.is_apart.any(axis=1)).tolist()
         planes = self._planes(apart, self._kernels(apart)) if apart else []
-        slips = {case: slip for case in apart if (slip := self._verdict(case, planes).slip)}
-        bad = slips
+        slips = {case: self._verdict(case, planes).slip for case in apart}
+        bad = {case: slip for case, slip in slips.items() if slip}
         doubtful = self._with_doubtful(list(bad), self._kernels(list(bad)))
         if len(doubtful) > len(bad):
             # Kernels that were tuned on bad cases take much for noise, and hide the lesser ones.
             kernels = self._kernels(doubtful)
-            bad = slips | self._judged(self._with_doubtful(doubtful, kernels), kernels)
+            bad |= self._judged(self._with_doubtful(doubtful, kernels), kernels)
         return {self.labels[case]: cause for case, cause in sorted(bad.items())}
 
     def _kernels(self, held_out: list[int]) -> list[Hyperparameters]:
@@ -169,33 +171,46 @@ class Screening:
         return causes
 
     def _verdict(self, case: int, planes: list[PlaneErrors]) -> Verdict:
-        trials = self._trials(case)
-        asked = np.array([self.features[case], *(trial.features for trial in trials)])
-        pairs = zip(planes, self.outputs, strict=True)
-        errors, log_likelihoods = np.stack([plane.judge(asked, outputs[case]) for plane, outputs in pairs], axis=1)
-        error, log_likelihood = errors.max(axis=0), log_likelihoods.sum(axis=0)
-        best = int(log_likelihood.argmax())
-        nearby = max(planes[errors[:, 0].argmax()].error_near(self.features[case]), 1.0)
+        own_errors, own_likelihoods = self._fits(case, self.features[[case]], planes)
+        own_error = float(own_errors.max())
+        nearby = max(planes[own_errors.argmax()].error_near(self.features[case]), 1.0)
+        trial = self._best_trial(case, planes)
+        errors, likelihoods = self._fits(case, trial.features[None], planes)
         if self.is_far[case].any():
             # So little can be predicted at a far value that the case's own error says nothing.
-            is_explained = error[best] < DOUBTFUL * nearby * self.is_far[case].sum() ** 0.5
+            is_explained = errors.max() < DOUBTFUL * nearby
         else:
-            small_enough = max(min(error[0] / EXPLAINED, DOUBTFUL), error[0] / INEXPLICABLE)
-            is_explained = error[0] > DOUBTFUL * nearby and error[best] < small_enough
-        is_decisive = log_likelihood[best] - log_likelihood[0] > DECISIVE
-        slip = self._slip(case, trials[best - 1]) if is_explained and is_decisive else None
-        return Verdict(float(error[0]), nearby, slip)
+            small_enough = max(min(own_error / EXPLAINED, DOUBTFUL), own_error / INEXPLICABLE)
+            is_explained = own_error > DOUBTFUL * nearby and errors.max() < small_enough
+        is_decisive = likelihoods.sum() - own_likelihoods.sum() > DECISIVE
+        return Verdict(own_error, nearby, self._slip(case, trial) if is_explained and is_decisive else None)
 
-    def _trials(self, case: int) -> list[Trial]:
-        own = np.where(self.is_far[case], 0.0, self.features[case])
-        trials = []
-        for index in np.flatnonzero(self.is_far[case]) if self.is_far[case].any() else range(len(own)):
-            is_changed = np.arange(len(own)) == index
-            trials += [Trial(np.where(is_changed, value, own), changed_input=int(index)) for value in TRIAL_FEATURES]
-        if not self.is_far[case].any():
-            trials += [Trial(features, other_case=other) for other, features in enumerate(self.features)]
+    def _fits(self, case: int, features: np.ndarray, planes: list[PlaneErrors]) -> np.ndarray:
+        """(2, plane, trial): the case's error and log-likelihood if it had each of `features` (trial, feature)."""
+        pairs = zip(planes, self.outputs, strict=True)
+        return np.stack([plane.judge(features, outputs[case]) for plane, outputs in pairs], axis=1)
+
+    def _best_trial(self, case: int, planes: list[PlaneErrors]) -> Trial:
+        """The other inputs under which the case's flow is most likely."""
+
+        def most_likely(trials: list[Trial]) -> Trial:
+            likelihoods = self._fits(case, np.array([trial.features for trial in trials]), planes)[1]
+            return trials[likelihoods.sum(axis=0).argmax()]
+
+        own, free = self.features[case], np.flatnonzero(self.is_far[case]).tolist()
+        if free:
+            best = Trial(np.where(self.is_far[case], 0.0, own))
+        else:
+            trials = [Trial(features, other_case=other) for other, features in enumerate(self.features)]
             trials += [Trial(own + share * (self.baseline - own)) for share in TRIAL_SHARES]
-        return trials
+            for index in range(len(own)):
+                trials += _varied(own, index, TRIAL_FEATURES)
+            best = most_likely(trials)
+            free = [] if best.changed_input is None else [best.changed_input]
+        for reach in REFINEMENTS:
+            for index in free:
+                best = most_likely(_varied(best.features, index, best.features[index] + reach * TRIAL_FEATURES))
+        return best
 
     def _slip(self, case: int, trial: Trial) -> str:
         if trial.other_case is not None:
@@ -212,7 +227,14 @@ class Screening:
         else:
             slip = "mistyped"
         name = self.problem.features[index]
-        return f"its flow fits {name} = {found:.3g} and not {stated:g}, so that value may be {slip}"
+        others = [str(self.problem.features[other]) for other in np.flatnonzero(self.is_far[case]) if other != index]
+        likewise = f", and so may {listing(others, 5)}" if others else ""
+        return f"its flow fits {name} = {found:.3g} and not {stated:g}, so that value may be {slip}{likewise}"
+
+
+def _varied(features: np.ndarray, index: int, values: np.ndarray) -> list[Trial]:
+    is_changed = np.arange(len(features)) == index
+    return [Trial(np.where(is_changed, value, features), changed_input=index) for value in values]
 
 
 def _is_far(values: np.ndarray) -> np.ndarray:
