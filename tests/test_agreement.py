@@ -10,6 +10,8 @@ from conftest import ROOT
 from synthetic import build
 
 import cnnfd
+import cnnfd.cli
+from cnnfd.aero.performance import OVERALL
 from cnnfd.data.dataset import write_dataset
 
 LIMITS = "limits: [{quantity: polytropic_efficiency, min_change: -0.1 pt}]\n"
@@ -139,3 +141,40 @@ def test_notes_go_with_their_builds_and_points():
     write(goal="maximise: polytropic_efficiency\nvary: {clearance: range}\neach_point: true")
     optimum = cnnfd.optimise("model", goal="goal.yaml", points="points.csv", output="best")
     assert optimum.cases["note.rating"].to_list() == optimum.performance["note.rating"].to_list() == ["cruise", "idle"]
+
+
+def test_predict_and_fleet_agree_at_a_target(capsys):
+    lines = "ratio,7800,1.175,,\nflow,7800,,23.5,\nfar,7800,1.5,,\nstall,7800,,22.3,\ngiven,7800,,,0.05\n"
+    write(points="point,rpm,pressure_ratio,mass_flow,throttle\n" + lines, builds="build,clearance.R1\na,0.001\nmm,1\n")
+    expected = fleet().performance.collect()
+    assert {"ok", "no root", "beyond the limit line"} <= set(expected["status"])
+    crossed = pl.read_csv("builds.csv").join(pl.read_csv("points.csv"), how="cross", maintain_order="left_right")
+    crossed.drop("build", "point").with_row_index("case").write_csv("cases.csv")
+    assert cnnfd.cli.main(["predict", "model", "cases.csv", "-o", "out", "--fields", "--vtk", "--workers", "1"]) == 0
+    assert "1 of 10 cases have no result" in " ".join(capsys.readouterr().err.split())
+
+    in_python = cnnfd.Model.load("model").predict("cases.csv", fields=True)
+    flags = ["extrapolating", "extrapolating_inputs", "status"]
+    numbers = ["throttle", *(name + end for name in OVERALL for end in ("", "_low", "_high"))]
+    for table in (pl.read_csv("out/performance.csv"), in_python.performance):
+        assert table[flags].equals(expected[flags])
+        np.testing.assert_allclose(table[numbers], expected[numbers], rtol=1e-6, atol=1e-7)
+    written = cnnfd.Dataset.open("out/fields.h5")
+    assert written.cases.names == cnnfd.Model.load("model").inputs.names
+    np.testing.assert_allclose(written.cases.column("throttle"), expected["throttle"], atol=1e-7)
+    np.testing.assert_allclose(written.fields(), in_python.fields, rtol=1e-6)
+
+
+def test_predict_reports_the_throttle_in_a_batch_that_has_no_target():
+    cases = {"rpm": 7800, "clearance.R1": 0.001, "throttle": [0.05] * 299 + [None]}
+    table = cnnfd.predict("model", cases | {"pressure_ratio": [None] * 299 + [1.175]}, output="out", workers=1)
+    assert table["throttle"][0] == 0.05 and table["pressure_ratio"][-1] == 1.175
+
+
+@pytest.mark.parametrize("position", [{"throttle": 0.05}, {"pressure_ratio": 1.175}])
+def test_a_sensitivity_has_the_models_derivatives(position):
+    model, point = cnnfd.Model.load("model"), {"rpm": 7800} | position
+    study = cnnfd.sensitivity(model, points=point, samples=16).inputs
+    both = study.join(model.derivatives(model.baseline_inputs | point), on=["quantity", "input"])
+    assert len(both) == len(study)
+    np.testing.assert_allclose(both["derivative"], both["derivative_right"], rtol=1e-9, atol=1e-12)

@@ -7,7 +7,6 @@ import numpy as np
 import openpyxl
 import polars as pl
 import pytest
-from cnnfd.studies.solving import solve
 from scipy.optimize import brentq
 from scipy.stats import t as student
 from synthetic import build
@@ -16,10 +15,10 @@ from vtkmodules.vtkIOXML import vtkXMLUnstructuredGridReader
 
 import cnnfd
 from cnnfd.aero.performance import OVERALL
-from cnnfd.data.sheets import Sheet
+from cnnfd.data.input_tables import read_points
+from cnnfd.data.results import marked_names
 from cnnfd.data.table import read_table
-from cnnfd.studies import fleet as fleet_study
-from cnnfd.studies.roster import Roster
+from cnnfd.studies.case_matrix import BASELINE_ONLY, CaseMatrix, OperatingPoints
 from cnnfd.surrogate.limit_line import Status
 
 BUILDS = "build,clearance.R1\nbaseline,0.001\n007,0.0008\n=A1,0.0012\n<b>,0.0014\n"
@@ -70,7 +69,7 @@ def test_sharded_resumed_and_single_runs_agree_and_a_missing_shard_is_noticed():
     work = cnnfd.fleet.plan(settings)
     assert len(work.tasks) == 3
     for shard in (2, 0):
-        cnnfd.fleet.work_on(cnnfd.fleet.plan(settings), shard, 3)
+        cnnfd.fleet.run_tasks(cnnfd.fleet.plan(settings), shard, 3)
     assert cnnfd.fleet.plan(settings).missing == [1]
     with pytest.raises(FileNotFoundError, match="nothing was gathered"):
         work.gather()
@@ -180,7 +179,7 @@ def test_the_joint_probability_knows_which_limits_go_together():
 
     assert chance(("mass_flow", "min"), ("corrected_mass_flow", "min")) == pytest.approx(0.5, abs=0.02)
     assert chance(("mass_flow", "min"), ("corrected_mass_flow", "max")) < 0.02
-    rho = cnnfd.Model.load("model").calibration.correlation[0, 3]
+    rho = cnnfd.Model.load("model").quantity_correlation[0, 3]
     expected = 0.25 + np.arcsin(rho) / (2 * np.pi)
     assert chance(("mass_flow", "min"), ("polytropic_efficiency", "min")) == pytest.approx(expected, abs=0.02)
 
@@ -208,10 +207,7 @@ def test_a_peaked_or_vertical_speed_line_is_reported(monkeypatch):
     model = cnnfd.Model.load("model")
     blank = np.nan
     columns = {"rpm": [7800] * 4, "pressure_ratio": [1.98, 1.8, blank, blank], "mass_flow": [blank, blank, 30, 29.5]}
-    points = Sheet(
-        "", list("abcd"), {name: np.array(values, float) for name, values in columns.items()}, {"rpm": "rpm"}
-    )
-    roster = Roster.of(model, Sheet("", ["baseline"], {}), points, fill_baseline=True)
+    matrix = CaseMatrix.of(model, BASELINE_ONLY, OperatingPoints(read_points(columns, model.machine)))
 
     def overall(self, values):
         position = values[..., 1]
@@ -221,10 +217,10 @@ def test_a_peaked_or_vertical_speed_line_is_reported(monkeypatch):
         return results, dict.fromkeys(OVERALL, np.full(position.shape, 1e-3))
 
     monkeypatch.setattr(cnnfd.Model, "overall", overall)
-    monkeypatch.setattr(cnnfd.Model, "bare", lambda self, values: overall(self, values)[0])
-    solved = solve(model, roster, roster.builds[:, None] + roster.points)
+    monkeypatch.setattr(cnnfd.Model, "overall_mean", lambda self, values: overall(self, values)[0])
+    solved = model.locate(matrix.builds[:, None] + matrix.points, matrix.targets, matrix.line)
     assert list(solved.status[0]) == [Status.TWO_ROOTS, Status.OK, Status.VERTICAL_SPEED_LINE, Status.OK]
-    assert solved.position[0, [1, 3]] == pytest.approx([0.05 - 0.025**0.5, 0.005**0.5])
+    assert solved.inputs[0, [1, 3], matrix.line.along] == pytest.approx([0.05 - 0.025**0.5, 0.005**0.5])
 
 
 def test_each_speed_line_has_its_own_last_point():
@@ -249,7 +245,7 @@ def test_the_fast_path_for_builds_times_points_changes_nothing(demo):
         for name in OVERALL:
             np.testing.assert_allclose(crossed[name].ravel(), flat[name], rtol=1e-8)
     marks = np.array([[0, 0, 0], [1, 0, 1], [0, 1, 0], [1, 0, 1]], bool)
-    assert fleet_study.named(marks, list("abc")).to_list() == [None, "a; c", "b", "a; c"]
+    assert marked_names(marks, list("abc")).to_list() == [None, "a; c", "b", "a; c"]
 
 
 def test_vtk_reads_the_exported_planes():

@@ -14,7 +14,7 @@ from synthetic import build
 import cnnfd
 from cnnfd.data.dataset import write_dataset
 from cnnfd.data.sampling import uniform
-from cnnfd.studies.sensitivity import variance_shares
+from cnnfd.studies.sensitivity import sobol_indices
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +33,7 @@ def test_variance_shares_are_those_of_ishigamis_function():
         return (np.sin(x[:, 0]) * (1 + 0.1 * x[:, 2] ** 4) + 7 * np.sin(x[:, 1]) ** 2)[:, None]
 
     first, second = np.split(np.pi * (2 * uniform(4096, 6, 0) - 1), 2, axis=1)
-    shares = variance_shares(ishigami, first, second, [np.array(group) for group in ([0], [1], [2], [0, 2])])
+    shares = sobol_indices(ishigami, first, second, [np.array(group) for group in ([0], [1], [2], [0, 2])])
     assert shares[..., 0] == pytest.approx(
         np.array([[0.3139, 0.4424, 0, 0.5576], [0.5576, 0.4424, 0.2437, 0.5576]]), abs=0.01
     )
@@ -76,7 +76,7 @@ def test_inputs_that_moved_together_are_named_and_not_ranked(archive):
     tables = cnnfd.sensitivity("twins", output="out")
     (line,) = tables.inputs.filter("confounded", quantity="mass_flow").to_dicts()
     assert line["input"] == "clearance.R1 + clearance.S1" and line["derivative"] is None
-    assert "R1 + S1" in tables.rows["row"] and "cannot tell these apart" in tables.remarks[0]
+    assert "R1 + S1" in tables.rows["row"] and "moved together in the training data" in tables.remarks[0]
 
 
 def test_a_larger_rotor_clearance_costs_efficiency_on_real_cfd(demo):
@@ -135,7 +135,7 @@ def test_suggestions_are_new_spread_out_and_go_where_the_data_is_not():
     cases = cnnfd.suggest("model", output="out", count=6)
     assert cases["note.uncertainty_left"].is_sorted(descending=True) and cases["note.uncertainty_left"][-1] < 0.9
     assert cases["rpm"].n_unique() == 6 and len(cnnfd.Model.load("model").predict("out/cases.csv").performance) == 6
-    known = cnnfd.Model.load("model").seen[:, :3]
+    known = cnnfd.Model.load("model").training_inputs[:, :3]
     near = pl.DataFrame(
         np.vstack([known * 1.0001, [7700, 0.35, 0.001]]), ["rpm", "throttle", "clearance.R1"], orient="row"
     )

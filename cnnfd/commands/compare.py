@@ -1,3 +1,5 @@
+"""`cnnfd compare`, which reads what `evaluate` has written."""
+
 from __future__ import annotations
 
 import json
@@ -35,6 +37,7 @@ class Compare:
 
 
 def check(settings: Compare) -> tuple[list[dict[str, Any]], OutputFolder]:
+    """Checks that the evaluations score the same cases. Returns their records, and the output folder."""
     from cnnfd.files import RECORD, OutputFolder
 
     records = []
@@ -52,6 +55,7 @@ def check(settings: Compare) -> tuple[list[dict[str, Any]], OutputFolder]:
 
 
 def run(settings: Compare) -> pl.DataFrame:
+    """Writes the comparison and its report, and returns the table, which has a line for each evaluation."""
     import polars as pl
 
     from cnnfd.data.table import write_csv
@@ -59,11 +63,12 @@ def run(settings: Compare) -> pl.DataFrame:
     from cnnfd.report.comparison import comparison, comparison_page
 
     records, folder = check(settings)
-    table = pl.DataFrame(
-        {"evaluation": str(path), "model": record["kind"], "cases": record["cases"]}
-        | comparison(pl.read_csv(path / METRICS, infer_schema_length=None, glob=False))
-        for path, record in zip(settings.evaluations, records, strict=True)
-    ).fill_nan(None)
+    lines = []
+    for path, evaluation in zip(settings.evaluations, records, strict=True):
+        metrics = pl.read_csv(path / METRICS, infer_schema_length=None, glob=False)
+        line = {"evaluation": str(path), "model": evaluation["kind"], "cases": evaluation["cases"]}
+        lines.append(line | comparison(metrics))
+    table = pl.DataFrame(lines).fill_nan(None)
     record = provenance(asdict(settings), [path / METRICS for path in settings.evaluations])
     page = comparison_page(table, record)
     folder.claim(record)
@@ -73,6 +78,7 @@ def run(settings: Compare) -> pl.DataFrame:
 
 
 def show(settings: Compare, table: pl.DataFrame) -> None:
+    """Prints the comparison."""
     from cnnfd.report.comparison import as_text
     from cnnfd.workflow import terminal
 

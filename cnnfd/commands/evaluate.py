@@ -1,12 +1,15 @@
+"""`cnnfd evaluate`. The science is in studies/evaluation.py."""
+
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, asdict
+from dataclasses import KW_ONLY
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pydantic import PositiveInt
 from pydantic.dataclasses import dataclass
 
+from cnnfd.commands.sources import DatasetSource, ModelSource, load_model, output_folder, study_record
 from cnnfd.workflow.job import SETTINGS, Job
 
 if TYPE_CHECKING:
@@ -25,64 +28,71 @@ class Evaluate:
     A modal model that has seen them all is scored by cross-validation.
     """
 
-    model: Path
-    """The model's folder."""
-    data: Path
-    """The dataset."""
+    model: ModelSource
+    """The model's folder. In Python, also a Model."""
+    data: DatasetSource
+    """The dataset's file. In Python, also a Dataset."""
     _: KW_ONLY
-    output: Path
-    """The folder for metrics.csv, errors.csv and report.html."""
+    output: Path | None = None
+    """The folder for metrics.csv, errors.csv and report.html. In Python, leave it out to write nothing."""
     workers: PositiveInt | None = None
     """Processes to cross-validate with. Default: one a core."""
     overwrite: bool = False
     """Replace files that this job did not write."""
 
 
-def check(settings: Evaluate) -> tuple[Model, Dataset, OutputFolder]:
+def check(settings: Evaluate) -> tuple[Model, Dataset, OutputFolder | None]:
+    """Reads and checks the inputs. Returns the model, the dataset, and the output folder if there is one."""
     from cnnfd.data.dataset import Dataset
-    from cnnfd.files import OutputFolder
-    from cnnfd.surrogate.model import Model
 
-    model, dataset = Model.load(settings.model), Dataset.open(settings.data)
-    model.has_seen(dataset)
-    return model, dataset, OutputFolder(settings.output, "evaluate", [METRICS, ERRORS, REPORT], settings.overwrite)
+    model = load_model(settings.model)
+    dataset = Dataset.open(settings.data) if isinstance(settings.data, Path) else settings.data
+    model.has_seen(dataset)  # this refuses a dataset that does not fit the model
+    return model, dataset, output_folder(settings, [METRICS, ERRORS, REPORT])
 
 
 def run(settings: Evaluate) -> Evaluation:
-    from cnnfd.data.table import write_csv
-    from cnnfd.files import digest, provenance, write_bytes
-    from cnnfd.report.page import evaluation_page
+    """Scores the model and returns the evaluation. It also writes its tables, and a report, if there is an output."""
     from cnnfd.studies.evaluation import Evaluation
-    from cnnfd.surrogate.storage import MODEL_FILE
     from cnnfd.workflow import terminal
 
     model, dataset, folder = check(settings)
     with terminal.progress("Evaluating") as advance:
         evaluation = Evaluation.of(model, dataset, advance, settings.workers)
-    record = provenance(asdict(settings), [settings.model / MODEL_FILE, settings.data])
-    record |= {
-        "seed": model.record["seed"],
-        "basis": evaluation.basis,
-        "kind": model.kind,
-        "cases": len(model.training_inputs),
-    }
-    record["scored"] = digest(sorted(evaluation.prediction.cases.labels))
-    page = evaluation_page(evaluation, record)
-    folder.claim(record)
-    write_csv(settings.output / METRICS, evaluation.metrics)
-    write_csv(settings.output / ERRORS, evaluation.errors)
-    write_bytes(settings.output / REPORT, page.encode())
+    if folder:
+        _write(settings, evaluation, folder)
     return evaluation
 
 
+def _write(settings: Evaluate, evaluation: Evaluation, folder: OutputFolder) -> None:
+    from cnnfd.data.table import write_csv
+    from cnnfd.files import digest, write_bytes
+    from cnnfd.report.page import evaluation_page
+
+    model = evaluation.model
+    record = study_record(settings, model) | {  # `compare` reads the last three
+        "basis": evaluation.basis,
+        "kind": model.kind,
+        "cases": len(model.training_inputs),
+        "scored": digest(sorted(evaluation.prediction.cases.labels)),
+    }
+    folder.claim(record)
+    write_csv(folder.path / METRICS, evaluation.metrics)
+    write_csv(folder.path / ERRORS, evaluation.errors)
+    write_bytes(folder.path / REPORT, evaluation_page(evaluation, record).encode())
+
+
 def show(settings: Evaluate, evaluation: Evaluation) -> None:
+    """Prints the headline scores and the worst cases."""
     from cnnfd.report.summary import headline
     from cnnfd.studies.evaluation import UNSEEN
     from cnnfd.workflow import terminal
 
+    assert settings.output
     terminal.say(f"Cases scored: {len(evaluation.errors)}, {evaluation.basis}.")
     terminal.table(*headline(evaluation.metrics))
-    if evaluation.basis != UNSEEN and (untested := evaluation.model.record.get("scope", {}).get("untested")):
+    untested = evaluation.model.record.get("scope", {}).get("untested")
+    if untested and evaluation.basis != UNSEEN:
         terminal.warn(untested)
     terminal.say(f"Worst cases: {', '.join(evaluation.errors['case'][:3])}\nReport: {settings.output / REPORT}")
 

@@ -1,7 +1,9 @@
+"""`cnnfd predict`. It takes the batches of studies/prediction.py through files."""
+
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import KW_ONLY, asdict
+from collections.abc import Callable, Iterator
+from dataclasses import KW_ONLY, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,7 +12,16 @@ from pydantic import PositiveInt
 from pydantic.dataclasses import dataclass
 
 from cnnfd.batch.work import Work
-from cnnfd.errors import listing
+from cnnfd.commands.sources import (
+    CasesSource,
+    ModelSource,
+    input_files,
+    load_model,
+    model_getter,
+    output_folder,
+    study_record,
+)
+from cnnfd.errors import InputError, listing
 from cnnfd.workflow.job import SETTINGS, Job
 
 if TYPE_CHECKING:
@@ -39,13 +50,14 @@ BYTES_A_RESULT = 44  # with its interval, in a part and in a table
 class Predict:
     """Predict overall, stage, row and plane performance, with 90 % intervals."""
 
-    model: Path
-    """The model's folder."""
-    cases: Path
-    """The case table (CSV), with a column for each input."""
+    model: ModelSource
+    """The model's folder. In Python, also a Model."""
+    cases: CasesSource
+    """The case table (CSV), with a column for each input. A target may take the place of the throttle.
+    In Python, also a frame, a mapping or an array."""
     _: KW_ONLY
-    output: Path
-    """The folder for performance.csv, stages.csv, rows.csv and planes.csv."""
+    output: Path | None = None
+    """The folder for performance.csv, stages.csv, rows.csv and planes.csv. In Python, leave it out to write nothing."""
     profiles: bool = False
     """Also write the radial profiles, as profiles.csv."""
     fields: bool = False
@@ -57,56 +69,87 @@ class Predict:
     overwrite: bool = False
     """Replace files that this job did not write."""
 
+    @property
+    def levels(self) -> list[Level]:
+        """The levels whose tables are written."""
+        return [level for level in TABLES if level != "profile" or self.profiles]
 
-def check(settings: Predict) -> tuple[Model, Cases, OutputFolder]:
-    from cnnfd.data.dataset import field_bytes
+    @property
+    def keeps_fields(self) -> bool:
+        """Whether the flow on the planes is written in any form."""
+        return self.fields or self.vtk
+
+    @property
+    def detail(self) -> Detail:
+        """How much of the flow must be predicted."""
+        return "fields" if self.profiles or self.keeps_fields else "planes"
+
+
+def check(settings: Predict) -> tuple[Model, Cases, OutputFolder | None]:
+    """Reads and checks the inputs. Returns the model, the cases, and the output folder if there is one."""
     from cnnfd.data.parts import require_room
-    from cnnfd.files import OutputFolder, refuse_input_as_output
-    from cnnfd.surrogate.model import Model
+    from cnnfd.files import refuse_input_as_output
 
-    model = Model.load(settings.model)
-    cases = model.read(settings.cases)
-    refuse_input_as_output([settings.cases], [settings.output / name for name in (*TABLES.values(), FIELDS)])
-    names = [*(TABLES[level] for level in _levels(settings)), *[FIELDS] * settings.fields]
-    names += map(_vtk_name, cases.labels if settings.vtk else ())
-    folder = OutputFolder(settings.output, "predict", names, settings.overwrite)
-    numbers = sum(value.size for key, value in model.baseline.items() if key[0] in _levels(settings))
-    copies = 2 * (settings.fields or settings.vtk) + 2 * settings.fields + 2 * settings.vtk
-    require_room(folder, len(cases) * (BYTES_A_RESULT * numbers + copies * field_bytes(model.machine)))
+    model = load_model(settings.model)
+    cases = model.read(settings.cases, "the cases")
+    if settings.output is None:
+        if settings.detail == "fields":
+            raise InputError(
+                "predict: profiles, fields and vtk are files, so they need 'output'. To keep the flow in memory, "
+                "call model.predict(cases, fields=True)"
+            )
+        return model, cases, None
+
+    refuse_input_as_output(input_files(settings), [settings.output / name for name in (*TABLES.values(), FIELDS)])
+    names = [TABLES[level] for level in settings.levels]
+    if settings.fields:
+        names.append(FIELDS)
+    if settings.vtk:
+        names += [_vtk_name(label) for label in cases.labels]
+    folder = output_folder(settings, names)
+    assert folder
+    require_room(folder, len(cases) * _bytes_a_case(settings, model))
     return model, cases, folder
 
 
+def _bytes_a_case(settings: Predict, model: Model) -> int:
+    from cnnfd.data.dataset import field_bytes
+
+    results = sum(value.size for (level, _), value in model.baseline.items() if level in settings.levels)
+    # The parts, fields.h5 and the VTK files each hold both the fields and their half-widths.
+    copies = [settings.keeps_fields, settings.fields, settings.vtk].count(True)
+    return BYTES_A_RESULT * results + 2 * copies * field_bytes(model.machine)
+
+
 def _check_early(settings: Predict, awaited: list[Path]) -> None:
-    from cnnfd.data.cases import input_columns
+    from cnnfd.data.cases import TARGETS, input_columns
     from cnnfd.data.table import read_table
 
-    if settings.cases not in awaited:
+    if isinstance(settings.cases, Path) and settings.cases not in awaited:
         table = read_table(settings.cases, "case")
-        table.numbers(input_columns(table))
+        has_targets = any(table.column(name) for name in TARGETS)
+        table.numbers(input_columns(table), may_be_blank=has_targets)
 
 
 def plan(settings: Predict) -> Work[pl.DataFrame]:
-    from cnnfd.data.parts import Parts, runs
+    """Returns a task for each batch of cases that has no part yet. Without an output, all is done in memory."""
+    from cnnfd.data.parts import Parts
     from cnnfd.files import digest
+    from cnnfd.studies.prediction import batches_of, predict_performance
 
     model, cases, folder = check(settings)
-    wanted = [settings.profiles, settings.fields, settings.vtk]
-    detail: Detail = "fields" if any(wanted) else "planes"
-    parts = Parts(settings.output, "predict", digest(model.identity, cases.labels, cases.values, cases.notes, wanted))
-    most = model.chunk_size(detail) * (8 if any(wanted) else 1)
-    slices = runs(len(cases), model.least_batch, most)
+    if folder is None:
+        return Work({}, partial(predict_performance, model, cases, settings.workers))
+    key = digest(model.identity, cases.labels, cases.values, cases.notes, settings.levels, settings.keeps_fields)
+    parts, batches = Parts(folder.path, "predict", key), batches_of(model, cases, settings.detail)
+    get_model = model_getter(settings.model, model)
+    write_part = partial(_write_part, get_model, settings.detail, settings.levels, settings.keeps_fields, parts)
     tasks = {
-        number: partial(
-            _predict_part, settings, model.identity, cases.take(range(len(cases))[rows]), detail, parts, number
-        )
-        for number, rows in enumerate(slices)
+        number: partial(write_part, number, batch)
+        for number, batch in enumerate(batches)
         if not parts.path(number, "overall").exists()
     }
-    return Work(tasks, partial(_gather, settings, model, cases, folder, parts, len(slices)), settings.workers)
-
-
-def _levels(settings: Predict) -> list[Level]:
-    return [level for level in TABLES if level != "profile" or settings.profiles]
+    return Work(tasks, partial(_gather, settings, model, cases, folder, parts, len(batches)), settings.workers)
 
 
 def _vtk_name(label: str) -> str:
@@ -115,50 +158,68 @@ def _vtk_name(label: str) -> str:
     return f"{file_name(label)}.vtu"
 
 
-def _predict_part(settings: Predict, identity: str, cases: Cases, detail: Detail, parts: Parts, number: int) -> None:
+def _write_part(
+    get_model: Callable[[], Model],
+    detail: Detail,
+    levels: list[Level],
+    keeps_fields: bool,
+    parts: Parts,
+    number: int,
+    batch: Cases,
+) -> None:
     import polars as pl
 
     from cnnfd.data.arrays import write_arrays
-    from cnnfd.surrogate.model import model_of
+    from cnnfd.studies.prediction import predict_batch, solved_inputs
 
-    prediction = model_of(settings.model, identity).answer(cases, detail)
-    if settings.fields or settings.vtk:
-        flow = {"fields": prediction.fields, "margins": prediction.field_margins, "edges": prediction.annulus.edges}
-        write_arrays(parts.path(number, "fields"), flow | {"extrapolating": prediction.extrapolating})
-    for level in reversed(_levels(settings)):  # the overall table comes last, and says that the part is whole
+    prediction = predict_batch(get_model(), batch, detail)
+    if keeps_fields:
+        flow = {  # by their names in fields.h5
+            "fields": prediction.fields,
+            "margins": prediction.field_margins,
+            "edges": prediction.annulus.edges,
+            "extrapolating": prediction.extrapolating,
+        }
+        write_arrays(parts.path(number, "fields"), flow)
+        write_arrays(parts.path(number, "inputs"), {"inputs": solved_inputs(prediction)})
+    for level in reversed(levels):  # the overall table comes last, and says that the part is whole
         table = prediction.table(level)
-        # Seven figures are more than the model has, and halve the long tables.
-        parts.write(number, level, table if level == "overall" else table.cast({pl.Float64: pl.Float32}))
+        if level != "overall":  # seven figures are more than the model has, and halve the size of the long tables
+            table = table.cast({pl.Float64: pl.Float32})
+        parts.write(number, level, table)
 
 
 def _gather(
     settings: Predict, model: Model, cases: Cases, folder: OutputFolder, parts: Parts, count: int
 ) -> pl.DataFrame:
+    import numpy as np
     import polars as pl
 
     from cnnfd.data.arrays import read_arrays
     from cnnfd.data.dataset import write_dataset
     from cnnfd.data.table import csv_writer
     from cnnfd.data.vtk_export import planes_as_vtu
-    from cnnfd.files import provenance, write_bytes
-    from cnnfd.surrogate.storage import MODEL_FILE
+    from cnnfd.files import write_bytes
 
-    def flows() -> Iterator[dict[str, Any]]:
+    def flow_of_each_case() -> Iterator[dict[str, Any]]:
         for number in range(count):
-            arrays = read_arrays(parts.path(number, "fields"))[0]
-            yield from (dict(zip(arrays, case, strict=True)) for case in zip(*arrays.values(), strict=True))
+            arrays, _ = read_arrays(parts.path(number, "fields"))
+            for case in range(len(arrays["fields"])):
+                yield {name: array[case] for name, array in arrays.items()}
 
-    record = provenance(asdict(settings), [settings.model / MODEL_FILE, settings.cases])
-    record |= {"seed": model.record["seed"], "model": model.identity, "predicted": True}
+    record = study_record(settings, model) | {"predicted": True}
     performance = pl.concat(parts.read(number, "overall") for number in range(count))
     folder.claim(record)
     if settings.fields:
-        write_dataset(settings.output / FIELDS, model.machine, cases, flows(), record)
-    for label, flow in zip(cases.labels, flows() if settings.vtk else (), strict=False):
-        content = planes_as_vtu(model.machine, flow["edges"], flow["fields"], flow["margins"])
-        write_bytes(settings.output / _vtk_name(label), content)
-    for level in reversed(_levels(settings)):
-        with csv_writer(settings.output / TABLES[level]) as append:
+        inputs = np.vstack([read_arrays(parts.path(number, "inputs"))[0]["inputs"] for number in range(count)])
+        solved = replace(cases, names=model.inputs.names, values=inputs)
+        write_dataset(folder.path / FIELDS, model.machine, solved, flow_of_each_case(), record)
+    if settings.vtk:
+        for label, flow in zip(cases.labels, flow_of_each_case(), strict=True):
+            content = planes_as_vtu(model.machine, flow["edges"], flow["fields"], flow["margins"])
+            write_bytes(folder.path / _vtk_name(label), content)
+    for level in reversed(settings.levels):
+        with csv_writer(folder.path / TABLES[level]) as append:
             for number in range(count):
                 append(parts.read(number, level))
     parts.remove()
@@ -166,17 +227,27 @@ def _gather(
 
 
 def show(settings: Predict, performance: pl.DataFrame) -> None:
+    """Prints the first cases' overall performance, and warns of cases that extrapolate or have no result."""
+    import polars as pl
+
     from cnnfd.report.summary import predictions
     from cnnfd.workflow import terminal
 
+    assert settings.output
     terminal.table(*predictions(performance.head(SHOWN)))
     terminal.say(f"Wrote {settings.output / TABLES['overall']} and the tables beside it. Cases: {len(performance)}.")
     flagged = performance.filter("extrapolating")
     if len(flagged):
-        inputs = flagged["extrapolating_inputs"].str.split("; ").explode().unique(maintain_order=True)
         terminal.warn(
-            f"Extrapolating, so not to be trusted: {len(flagged)} of {len(performance)} cases "
-            f"({listing(flagged['case'], 5)}). Check the values and units of {listing(inputs)}."
+            f"Extrapolating: {len(flagged)} of {len(performance)} cases lie outside the training data "
+            f"({listing(flagged['case'], 5)}), so do not trust their results. Check the values and units of "
+            f"{flagged['extrapolating_inputs'][0]} in the first. The column extrapolating_inputs has each case's."
+        )
+    unmet = performance.filter(pl.col("mass_flow").is_null(), ~pl.col("extrapolating"))
+    if len(unmet):
+        terminal.warn(
+            f"{len(unmet)} of {len(performance)} cases have no result, because their target fixes no point on the "
+            f"speed line ({listing(unmet['case'], 5)}). The column status says why."
         )
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -27,6 +28,8 @@ BREAK = re.compile(r"[\0\r\n]")
 PLAIN_NUMBER = r"^-\d+(\.\d+)?([eE][+-]?\d+)?$"
 DECIMAL_COMMA = r"^[+-]?\d*,\d+([eE][+-]?\d+)?$"
 THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
+
+TableInMemory = pl.DataFrame | pl.LazyFrame | Mapping[str, Any] | list[dict[str, Any]]  # or a pandas frame
 
 
 @dataclass(frozen=True)
@@ -154,29 +157,67 @@ def _body(
     return [column.rechunk().str.strip_chars() for column in columns], lines
 
 
-def table_of(
-    columns: pl.DataFrame | Mapping[str, Any] | list[dict[str, Any]], label: str, source: str = "the table"
-) -> Table:
-    """A table given in Python. Single values serve every row, and rows without labels are numbered."""
-    if isinstance(columns, list):
-        columns = pl.DataFrame(columns, strict=False, infer_schema_length=None)
-    elif not isinstance(columns, pl.DataFrame):
-        try:
-            arrays = np.broadcast_arrays(*(np.atleast_1d(columns[name]) for name in columns))
-            columns = pl.DataFrame(
-                {name: array.tolist() for name, array in zip(columns, arrays, strict=True)}, strict=False
-            )
-        except ValueError:
-            raise InputError("the table: its columns differ in length. Give each one value, or one a row") from None
-    if any(kind.is_nested() for kind in columns.dtypes):
-        raise InputError("the table: a cell holds several values. Give each case one value of each input")
-    if columns.is_empty():
-        raise InputError(f"the table: it is empty. Give a value of each input for each {label}")
-    if label not in map(str.lower, columns.columns):
-        columns = columns.with_row_index(label, offset=1)
-    table = Table(source, 0, columns, range(1, len(columns) + 1))
+def table_of(columns: TableInMemory, label: str, source: str = "the table") -> Table:
+    """Returns a table that was given in Python. Its rows are numbered if it has no column `label`.
+
+    `source` is what messages call it. `frame_of` lists the forms that it may have.
+    """
+    frame = frame_of(columns, label, source)
+    if label not in map(str.lower, frame.columns):
+        frame = frame.with_row_index(label, offset=1)
+    table = Table(source, 0, frame, range(1, len(frame) + 1))
     _check_labels(table, label)
     return table
+
+
+def frame_of(table: TableInMemory, label: str, source: str) -> pl.DataFrame:
+    """Returns a polars frame for a polars or pandas frame, a list of rows, or a mapping from names to columns.
+
+    Each row of a list is a mapping. In a mapping of columns, a single value serves every row.
+    """
+    if isinstance(table, pl.DataFrame | pl.LazyFrame):
+        frame = table.lazy().collect()
+    elif is_pandas_frame(table):
+        frame = _frame_of_columns(_pandas_columns(table, label), source)
+    elif isinstance(table, Mapping):
+        frame = _frame_of_columns(table, source)
+    elif isinstance(table, list) and all(isinstance(row, Mapping) for row in table):
+        names = dict.fromkeys(name for row in table for name in row)
+        frame = _frame_of_columns({name: [row.get(name) for row in table] for name in names}, source)
+    else:
+        raise InputError(
+            f"{source}: this {type(table).__name__} has no column names. Give a frame, a mapping from each name to "
+            "its values, or a list with a mapping for each row"
+        )
+    if any(kind.is_nested() or kind == pl.Object for kind in frame.dtypes):
+        raise InputError(f"{source}: a cell holds several values. Give each {label} one value of each input")
+    if frame.is_empty():
+        raise InputError(f"{source}: it is empty. Give a value of each input for each {label}")
+    return frame
+
+
+def is_pandas_frame(value: object) -> bool:
+    """Returns whether the value is a pandas frame. pandas is no dependency, so this does not import it."""
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, pandas.DataFrame)
+
+
+def _pandas_columns(frame: Any, label: str) -> dict[str, list[Any]]:
+    """An index that has a name becomes a column. One that has none, but holds text, labels the rows."""
+    has_labels = label in (str(name).lower() for name in frame.columns)
+    if frame.index.name is None and frame.index.inferred_type == "string" and not has_labels:
+        frame = frame.rename_axis(label)
+    if frame.index.name is not None and frame.index.name not in frame.columns:
+        frame = frame.reset_index()
+    return dict(frame.astype(object).where(frame.notna(), None).to_dict("list"))
+
+
+def _frame_of_columns(columns: Mapping[str, Any], source: str) -> pl.DataFrame:
+    try:
+        arrays = np.broadcast_arrays(*(np.atleast_1d(values) for values in columns.values()))
+    except ValueError:
+        raise InputError(f"{source}: its columns differ in length. Give each one value, or one a row") from None
+    return pl.DataFrame({str(name): array.tolist() for name, array in zip(columns, arrays, strict=True)}, strict=False)
 
 
 def _names(row: list[str]) -> list[str]:

@@ -1,6 +1,6 @@
-"""YAML files to typed settings, with errors that name the line."""
+"""Reads YAML files, or mappings with the same content, into typed settings. A refusal names the line or the key."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -12,19 +12,25 @@ from cnnfd.errors import InputError, did_you_mean, listing
 from cnnfd.files import read_text
 
 Schema = TypeVar("Schema", bound=BaseModel)
+YamlSource = Path | Mapping[str, Any]
 MOST_VALUES = 1_000_000
 
 
 class TextLoader(yaml.SafeLoader):
-    """Leaves scalars as text for the schema to type: YAML 1.1 would make a row NO false and 010 eight."""
+    """A YAML loader that leaves scalars as text, for the schema to convert.
+
+    YAML 1.1 would read a row named NO as false, and 010 as eight.
+    """
 
     def construct_document(self, node: yaml.Node) -> Any:
+        """Builds the document, unless its aliases would expand it beyond MOST_VALUES values."""
         unvisited, visited = [node], 0
         while unvisited:
             if visited + len(unvisited) >= MOST_VALUES:
                 problem = f"with its aliases it holds more than the limit of {MOST_VALUES} values"
                 raise yaml.MarkedYAMLError(problem=problem)
-            inner, visited = unvisited.pop(), visited + 1
+            inner = unvisited.pop()
+            visited += 1
             if isinstance(inner, yaml.MappingNode):
                 unvisited += chain.from_iterable(inner.value)
             elif isinstance(inner, yaml.SequenceNode):
@@ -32,6 +38,7 @@ class TextLoader(yaml.SafeLoader):
         return super().construct_document(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """Builds a mapping, unless it has a key twice."""
         seen = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
@@ -45,29 +52,68 @@ for _kind in ("bool", "int", "float", "timestamp"):
     TextLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", lambda loader, node: node.value)
 
 
-def read_yaml(path: Path, schema: type[Schema]) -> Schema:
-    text = read_text(path, limit=1)
+def source_name(source: object, in_memory: str) -> str:
+    """Returns what a message calls an input: its path if it is a file, and otherwise the words `in_memory`."""
+    return str(source) if isinstance(source, Path) else in_memory
+
+
+def read_yaml(source: YamlSource, schema: type[Schema], in_memory: str = "the mapping") -> Schema:
+    """Returns the settings in a YAML file or a mapping, checked against `schema`.
+
+    Raises an `InputError` for the first problem. It calls a mapping by the words `in_memory`.
+    """
+    if isinstance(source, Mapping):
+        try:
+            return schema.model_validate(dict(source))
+        except ValidationError as error:
+            problem = _most_telling(error)
+            raise InputError(f"{in_memory}: {_explain(problem, _keys_to(source, problem['loc']), schema)}") from None
+
+    text = read_text(source, limit=1)
     try:
         return schema.model_validate(yaml.load(text, TextLoader))
     except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{path}, line {mark.line + 1}" if mark else path
-        problem = getattr(error, "problem", None) or "it holds a control character"
-        cure = (
-            "Quote any text that holds braces" if "'{'" in problem or "unhashable" in problem else "Indent with spaces"
-        )
-        raise InputError(f"{place}: {problem}. Correct the YAML there. {cure}") from None
+        raise _syntax_refusal(source, error) from None
     except RecursionError:
-        raise InputError(f"{path}: it is nested too deeply to be settings. Check the path") from None
+        raise InputError(f"{source}: it is nested too deeply to be settings. Check the path") from None
     except ValidationError as error:
-        # A misspelt key is both unknown and missing; the first tells the user more.
-        problem = min(error.errors(), key=lambda e: e["type"] != "extra_forbidden")
+        problem = _most_telling(error)
         line, keys = _locate(yaml.compose(text, TextLoader), problem["loc"])
-        raise InputError(f"{path}, line {line}: {_explain(problem, keys, schema)}") from None
+        raise InputError(f"{source}, line {line}: {_explain(problem, keys, schema)}") from None
+
+
+def _syntax_refusal(path: Path, error: yaml.YAMLError) -> InputError:
+    mark = getattr(error, "problem_mark", None)
+    place = f"{path}, line {mark.line + 1}" if mark else path
+    problem = getattr(error, "problem", None) or "it holds a control character"
+    has_braces = "'{'" in problem or "unhashable" in problem
+    cure = "Quote any text that holds braces" if has_braces else "Indent with spaces"
+    return InputError(f"{place}: {problem}. Correct the YAML there. {cure}")
+
+
+def _most_telling(error: ValidationError) -> Any:
+    """A misspelt key is both unknown and missing, and the first of those tells the user more."""
+    unknown_keys = [problem for problem in error.errors() if problem["type"] == "extra_forbidden"]
+    return (unknown_keys or error.errors())[0]
+
+
+def _keys_to(content: Any, steps: tuple[int | str, ...]) -> list[str]:
+    """Returns the keys of a nested mapping that pydantic's steps pass through."""
+    keys = []
+    for step in steps:
+        if isinstance(content, list | tuple) and isinstance(step, int) and step < len(content):
+            content = content[step]
+        elif isinstance(content, Mapping) and step in content:
+            content = content[step]
+            keys.append(str(step))
+    return keys
 
 
 def _locate(node: yaml.Node | None, steps: tuple[int | str, ...]) -> tuple[int, list[str]]:
-    """The line that the steps lead to, and the keys on the way; a union's labels are not in the file."""
+    """Returns the line that pydantic's steps lead to, and the keys on the way.
+
+    A step that names a member of a union is not in the file, and is passed over.
+    """
     line, keys = node.start_mark.line if node else 0, []
     for step in steps:
         if isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):
@@ -95,7 +141,7 @@ def _explain(problem: Any, keys: list[str], schema: type[BaseModel]) -> str:
     if problem["type"] == "missing" and not last.isdigit():
         return f"{where}the key '{last}' is missing. Add it"
     if problem["type"] == "model_type":
-        return f"{where}keys with values are expected, as in 'key: value'. Correct the file"
+        return f"{where}keys with values are expected, as in 'key: value'. Correct it"
     if problem["type"] == "string_pattern_mismatch":
         return f"{where}'{problem['input']}' is blank or holds a dot. Choose another name"
     message = problem["msg"].removeprefix("Value error, ")

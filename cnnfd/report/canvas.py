@@ -29,11 +29,14 @@ STYLE: Any = {
 
 @dataclass(frozen=True)
 class Picture:
+    """A figure that is ready to go into a page."""
+
     source: str  # a data URI
     caption: str
 
 
 def picture(draw: Callable[[Figure], None], height: float, caption: str) -> Picture:
+    """Calls `draw` with an empty figure that is `height` inches high, and returns the result as a PNG picture."""
     buffer = io.BytesIO()
     with style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the page's own text has the name in full
@@ -46,7 +49,7 @@ def picture(draw: Callable[[Figure], None], height: float, caption: str) -> Pict
 
 
 def shown(quantity: str) -> tuple[str, float]:
-    """The axis label, and the factor from SI to what it says."""
+    """Returns a quantity's axis label, and the factor from SI units to the label's."""
     if quantity.endswith("efficiency"):
         return f"{title(quantity)}, %", 100.0
     if unit(quantity) == "Pa":

@@ -23,7 +23,7 @@ SCORES = {
 
 
 def comparison(metrics: pl.DataFrame) -> dict[str, float]:
-    """One evaluation's line. A score that it lacks, or that a failed prediction spoilt, is NaN and never zero."""
+    """Returns the SCORES from one evaluation's metrics. One that is missing or spoilt is NaN, and never zero."""
     line = {}
     for column, (_, level, name, score, factor) in SCORES.items():
         found = metrics.filter(level=level, quantity=name, place=EVERYWHERE)[score].drop_nulls()
@@ -32,6 +32,7 @@ def comparison(metrics: pl.DataFrame) -> dict[str, float]:
 
 
 def as_text(table: pl.DataFrame) -> TextTable:
+    """Returns the table of a comparison as text, with a row for each evaluation."""
     rows = [
         [_tail(line["evaluation"]), line["model"], str(line["cases"]), *(figures(line[column], 2) for column in SCORES)]
         for line in table.to_dicts()
@@ -44,8 +45,11 @@ def _tail(path: str) -> str:
 
 
 def comparison_page(table: pl.DataFrame, record: dict[str, Any]) -> str:
+    """Returns the report of a comparison as HTML, with `record` as its provenance."""
     curves = picture(partial(_curves, table=table), 3.6, "Errors against the number of cases that each model had.")
-    section = Section("Errors", "All are on the same cases, which no model was fitted on.", [curves], as_text(table))
+    section = Section(
+        "Errors", "All the models are scored on the same cases, and none was fitted on those.", [curves], as_text(table)
+    )
     return page("Models compared", f"Evaluations: {len(table)}.", [], [section], record)
 
 
@@ -63,5 +67,6 @@ def _curves(figure: Figure, table: pl.DataFrame) -> None:
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_formatter("{x:g}")
             axis.set_minor_formatter(NullFormatter())
-    if labelled := [axes for axes in grid if axes.lines]:
+    labelled = [axes for axes in grid if axes.lines]
+    if labelled:
         labelled[0].legend()

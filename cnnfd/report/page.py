@@ -20,6 +20,8 @@ WORST_SHOWN = 5
 
 @dataclass(frozen=True)
 class Section:
+    """One part of a page: a heading, a paragraph, and any pictures and tables."""
+
     heading: str
     text: str
     pictures: list[Picture] = field(default_factory=list)
@@ -28,6 +30,7 @@ class Section:
 
 
 def page(heading: str, lead: str, warnings: list[str], sections: list[Section], record: dict[str, Any]) -> str:
+    """Returns a page as HTML. The paragraph `lead` and the warnings come first, and the provenance `record` last."""
     templates = jinja2.Environment(loader=jinja2.PackageLoader("cnnfd.report", "."), autoescape=True)
     return templates.get_template("page.html").render(
         heading=heading,
@@ -39,41 +42,37 @@ def page(heading: str, lead: str, warnings: list[str], sections: list[Section], 
 
 
 def evaluation_page(evaluation: Evaluation, record: dict[str, Any]) -> str:
+    """Returns an evaluation's report as HTML, with `record` as its provenance."""
     model, ranking, count = evaluation.model, evaluation.ranking, len(evaluation.ranking)
     flagged = evaluation.errors.filter("extrapolating")["case"]
-    warnings = [f"Outside the training data: {listing(flagged)}. They count in every score."] * bool(len(flagged))
+    warnings = []
+    if len(flagged):
+        warnings.append(f"These cases lie outside the training data, and count in every score: {listing(flagged)}.")
     overall = Section(
         "Overall performance",
         f"MAE % and range % are relative to the baseline case ({model.record['baseline']}), and the range is the "
-        "whole dataset's. 90 % ± is the interval's mean half-width, and Covers is the share of CFD values inside it.",
+        "whole dataset's. 90 % ± is the interval's mean half-width, and Covers is the fraction of CFD values inside it.",
         [picture(partial(plots.parity, evaluation=evaluation), 5.2, "Each point is a case.")],
         summary.headline(evaluation.metrics),
         _details(evaluation.metrics),
     )
     worst = Section(
         "Worst cases",
-        "Ranked by their errors in these three figures and in the Vx field. errors.csv has every case.",
+        "The cases are ranked by their errors in these three figures and in the Vx field. errors.csv has every case.",
         table=summary.predictions(evaluation.errors.head(WORST_SHOWN)),
     )
     changes = evaluation.metrics.filter(level=CHANGE).with_columns(pl.col("place").replace(EVERYWHERE, "predicted"))
     between = Section(
         "Changes from the baseline build",
-        "At the points where the dataset has both builds. 'copied' takes the baseline build's CFD for the other's.",
+        "These are scored at the points where the dataset has both builds. The 'copied' line is the error of "
+        "assuming that the build performs like the baseline.",
         table=summary.scores(changes.to_dicts(), "Change"),
     )
-    cases = {int(ranking[count // 2]): "A typical case", int(ranking[0]): "The worst case"}
-    return page(
-        "Surrogate against CFD",
-        f"Method: {model.record['method']}. Cases scored: {count}, {evaluation.basis}.",
-        warnings,
-        [
-            overall,
-            *[between] * bool(len(changes)),
-            worst,
-            *(_case_section(evaluation, case, role) for case, role in cases.items()),
-        ],
-        record,
-    )
+    sections = [overall, between, worst] if len(changes) else [overall, worst]
+    examples = {int(ranking[count // 2]): "A typical case", int(ranking[0]): "The worst case"}
+    sections += [_case_section(evaluation, case, role) for case, role in examples.items()]
+    lead = f"Method: {model.record['method']}. Cases scored: {count}, {evaluation.basis}."
+    return page("Surrogate against CFD", lead, warnings, sections, record)
 
 
 def _details(metrics: pl.DataFrame) -> dict[str, TextTable]:

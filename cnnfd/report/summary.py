@@ -5,11 +5,13 @@ from typing import Any
 
 import polars as pl
 
+from cnnfd.aero.similarity import unit
 from cnnfd.data.roles import KINDS
 from cnnfd.errors import listing
 from cnnfd.surrogate.inputs import Inputs
 
-TextTable = tuple[list[str], list[list[str]]]
+TextTable = tuple[list[str], list[list[str]]]  # the header, and the rows
+MOST_INPUTS, MOST_COLUMNS, MOST_POINTS, MOST_LEADING = 20, 6, 10, 8  # that a table in the terminal shows
 
 TITLES = {
     "rho": "Density",
@@ -28,26 +30,29 @@ HEADLINE = (
 
 
 def title(quantity: str) -> str:
+    """Returns a quantity's name as a heading, such as 'Mass flow' for mass_flow."""
     return TITLES.get(quantity, quantity.replace("_", " ").capitalize())
 
 
 def figures(value: float | None, count: int = 3) -> str:
-    """`count` significant figures, without an exponent unless the value is extreme."""
+    """Returns a number with `count` significant figures, or '-' for none. Only an extreme one has an exponent."""
     if value is None or not math.isfinite(value):
         return "-"
     if not 1e-7 < abs(value) < 1e9:
         return f"{value:.{count}g}"
-    return f"{value:.{max(count - 1 - math.floor(math.log10(abs(value))), 0)}f}"
+    exponent = math.floor(math.log10(abs(value)))
+    decimals = max(count - 1 - exponent, 0)
+    return f"{value:.{decimals}f}"
 
 
 def headline(metrics: pl.DataFrame) -> TextTable:
-    """The paper's table, with absolute errors and the intervals."""
+    """Returns an evaluation's headline scores: the paper's table, with absolute errors and the intervals."""
     found = {(line["level"], line["quantity"]): line for line in metrics.filter(place="all").to_dicts()}
     return scores([found[key] for key in HEADLINE if key in found])
 
 
 def input_roles(inputs: Inputs) -> TextTable:
-    """A line for each role, with the learnt inputs that have it. A quantity that several rows have is named once."""
+    """Returns a row for each role, with the learnt inputs that have it. A quantity of several rows is named once."""
     lines = []
     for kind, words in KINDS.items():
         by_quantity: dict[str, list[str]] = {}
@@ -55,17 +60,17 @@ def input_roles(inputs: Inputs) -> TextTable:
             name, row = inputs.names[index], inputs.roles[index].row
             shown = f"{name} (of {row})" if row and "." not in name else name
             by_quantity.setdefault(name.partition(".")[0], []).append(shown)
-        names = [
-            f"{quantity} ({len(own)} inputs)" if len(own) > 4 or (kind == "build" and len(own) > 1) else ", ".join(own)
-            for quantity, own in by_quantity.items()
-        ]
+        names = []
+        for quantity, own in by_quantity.items():
+            is_too_many = len(own) > 4 or (kind == "build" and len(own) > 1)
+            names.append(f"{quantity} ({len(own)} inputs)" if is_too_many else ", ".join(own))
         if names:
             lines.append([words.capitalize(), listing(names, 30)])
     return ["Role", "Inputs"], lines
 
 
 def held_out_cases(errors: list[dict[str, Any]]) -> TextTable:
-    """A line for each kind of held-out case, as `Scope.errors` lists them."""
+    """Returns a row of errors for each kind of held-out case, as `Scope.errors` lists them."""
     lines = [
         [
             kind["cases"],
@@ -78,13 +83,16 @@ def held_out_cases(errors: list[dict[str, Any]]) -> TextTable:
 
 
 def scores(lines: list[dict[str, Any]], place: str | None = None) -> TextTable:
-    """Lines of an evaluation's metrics. `place` heads a column of their places."""
+    """Returns some lines of an evaluation's metrics. Their places get a column if `place` gives its heading."""
     rows = []
     for line in lines:
         name = line["quantity"]
-        unit, factor = ("pt", 100) if name.endswith("efficiency") else (line["unit"] or "", 1)
-        row = {"Quantity": title(name).replace("efficiency", "eff.") + " field" * (line["level"] == "field")}
-        row |= {place: line["place"]} if place else {}
+        measure, factor = ("pt", 100) if name.endswith("efficiency") else (line["unit"] or "", 1)
+        row = {"Quantity": title(name).replace("efficiency", "eff.")}
+        if line["level"] == "field":
+            row["Quantity"] += " field"
+        if place:
+            row[place] = line["place"]
         row |= {
             "R²": "-" if line["r2"] is None else f"{line['r2']:.4f}",
             "MAE %": figures(line["mae_percent"], 2),
@@ -92,16 +100,19 @@ def scores(lines: list[dict[str, Any]], place: str | None = None) -> TextTable:
             "MAE": figures(factor * line["mae"], 2),
             "RMS": figures(factor * line["rmse"], 2),
             "90 % ±": figures(factor * line["half_width"], 2),
-            "Unit": unit,
+            "Unit": measure,
         }
-        row |= {"Covers": f"{100 * line['coverage']:.0f} %"} if "coverage" in line else {}
+        if "coverage" in line:
+            row["Covers"] = f"{100 * line['coverage']:.0f} %"
         rows.append(row)
-    header = [name for name in (rows[0] if rows else ()) if any(row[name] != "-" for row in rows)]
+    if not rows:
+        return [], []
+    header = [name for name in rows[0] if any(row[name] != "-" for row in rows)]
     return header, [[row[name] for name in header] for row in rows]
 
 
 def predictions(performance: pl.DataFrame) -> TextTable:
-    """Each case's headline figures with their margins, and the CFD's if the table has them."""
+    """Returns each case's flow, pressure ratio and efficiency with their half-widths, and any CFD values."""
     columns = {
         "mass_flow": ("Mass flow, kg/s", 1),
         "pressure_ratio": ("Pressure ratio", 1),
@@ -109,13 +120,71 @@ def predictions(performance: pl.DataFrame) -> TextTable:
     }
     rows = []
     for line in performance.fill_null(math.nan).to_dicts():
-        cells = {"Case": line["case"] + "\nextrapolating" * line["extrapolating"]}
+        cells = {"Case": line["case"]}
+        if line["extrapolating"]:
+            cells["Case"] += "\nextrapolating"
         for name, (heading, factor) in columns.items():
-            value, margin = factor * line[name], factor * (line[f"{name}_high"] - line[name])
-            is_exact = margin <= 1e-9 * abs(value)  # such as a point's target
-            decimals = len((figures(value, 5) if is_exact else figures(margin, 2)).partition(".")[2][:6])
-            cells[heading] = f"{value:.{decimals}f}" + f" ± {margin:.{decimals}f}" * (not is_exact)
-            if f"{name}_cfd" in line:
-                cells[heading] += f"\nCFD {factor * line[f'{name}_cfd']:.{decimals}f}"
+            value = factor * line[name]
+            half_width = factor * (line[f"{name}_high"] - line[name])
+            cfd = factor * line[f"{name}_cfd"] if f"{name}_cfd" in line else None
+            cells[heading] = _with_interval(value, half_width, cfd)
         rows.append(cells)
     return list(rows[0]), [list(cells.values()) for cells in rows]
+
+
+def _with_interval(value: float, half_width: float, cfd: float | None) -> str:
+    """Gives the half-width two significant figures, and the value and the CFD's as many decimals as that has."""
+    is_exact = half_width <= 1e-9 * abs(value)  # such as a point's target
+    example = figures(value, 5) if is_exact else figures(half_width, 2)
+    decimals = min(len(example.partition(".")[2]), 6)
+    if math.isnan(value):
+        text, decimals = "no result", 3
+    elif is_exact:
+        text = f"{value:.{decimals}f}"
+    else:
+        text = f"{value:.{decimals}f} ± {half_width:.{decimals}f}"
+    if cfd is not None:
+        text += f"\nCFD {cfd:.{decimals}f}"
+    return text
+
+
+def verdict_counts(verdicts: pl.DataFrame) -> str:
+    """Returns how many builds have each verdict, as in 'Pass: 12, fail: 3'."""
+    counts = verdicts["verdict"].value_counts(sort=True).rows()
+    return ", ".join(f"{verdict}: {count}" for verdict, count in counts).capitalize()
+
+
+def leading_inputs(inputs: pl.DataFrame) -> TextTable:
+    """Returns the inputs that matter most to polytropic efficiency, from a sensitivity study's table by input."""
+    leading = inputs.filter(quantity="polytropic_efficiency").head(MOST_LEADING)
+    in_percent = leading.select("input", pl.col("at_low", "at_high", "total_share") * 100)
+    rows = [[name, figures(low, 2), figures(high, 2), f"{share:.1f}"] for name, low, high, share in in_percent.rows()]
+    return ["Input", "Efficiency at its lowest, pt", "At its highest", "Share of variance, %"], rows
+
+
+def yields(table: pl.DataFrame) -> TextTable:
+    """Returns a tolerance study's table of yields, in percent."""
+    rows = []
+    for name, mean, low, high, passed_off, not_judged in table.rows():
+        with_interval = f"{100 * mean:.1f} ({100 * low:.1f} to {100 * high:.1f})"
+        rows.append([name, with_interval, f"{100 * passed_off:.1f}", f"{100 * not_judged:.1f}"])
+    return ["Tolerances", "Yield, %", "Passed off, %", "Not judged, %"], rows
+
+
+def optimum_inputs(cases: pl.DataFrame, varied: list[str]) -> TextTable:
+    """Returns the values of the `varied` inputs in an optimum's cases, with a column for each distinct set."""
+    distinct = cases.unique(varied, keep="first", maintain_order=True).head(MOST_COLUMNS)
+    headings = distinct["case"].str.strip_prefix("optimum-").to_list() if len(distinct) > 1 else ["Optimum"]
+    rows = [[name, *(figures(value, 4) for value in distinct[name])] for name in varied[:MOST_INPUTS]]
+    return ["Input", *headings], rows
+
+
+def optimum_gains(performance: pl.DataFrame, quantity: str) -> TextTable:
+    """Returns an optimum's change in the quantity from the baseline build at each point, with its interval."""
+    measure, factor = ("pt", 100) if quantity.endswith("efficiency") else (unit(quantity), 1)
+    heading = f"Change in {title(quantity).lower()}"
+    if measure:
+        heading += f", {measure}"
+    columns = [f"{quantity}_change{end}" for end in ("", "_low", "_high")]
+    changes = performance.head(MOST_POINTS).select("point", pl.col(columns) * factor)
+    return ["Point", heading, "From", "To"], [[point, *map(figures, values)] for point, *values in changes.rows()]

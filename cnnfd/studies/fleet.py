@@ -1,151 +1,170 @@
-"""Every build at every point: overall performance, changes from the baseline build, and the margin to the limit."""
+"""A fleet: every build at every operating point and, given limits, each build's verdict.
 
+The builds are predicted in independent batches. They are the same batches whether the results stay in memory or go
+through files on many ranks, so the numbers are the same too.
+"""
+
+import math
 from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from cnnfd.aero.performance import OVERALL
-from cnnfd.data.cases import EXIT_FLOW
-from cnnfd.data.results import marked_names
-from cnnfd.errors import InputError
-from cnnfd.studies.roster import NO_TARGET, Roster
+from cnnfd.data.input_tables import InputTable
+from cnnfd.data.parts import runs
+from cnnfd.errors import listing
+from cnnfd.files import digest
+from cnnfd.pool import Pool, one_thread
+from cnnfd.studies.case_matrix import CaseMatrix, OperatingPoints, require_clear_baseline
+from cnnfd.studies.effects import InputEffects
+from cnnfd.studies.fleet_prediction import FleetPrediction, performance_table, predict_fleet
+from cnnfd.studies.limits import LimitFile, LimitSet, require_points
+from cnnfd.studies.pass_off import Verdicts, explain, judge
 from cnnfd.surrogate.limit_line import Status
 from cnnfd.surrogate.model import Model
-from cnnfd.surrogate.targets import SCAN, Targets
 
-CHANGE = "_change"
-FIGURES = 9
-CASES_AT_ONCE = 25_000
+MOST_CASES_A_BATCH = 100_000
+EXTRAPOLATING = "extrapolating"
+PROBLEM_COLUMNS: dict[str, Any] = {
+    "cause": pl.String,
+    "count": pl.Int64,
+    "build": pl.String,
+    "point": pl.String,
+    "inputs": pl.List(pl.String),
+}
+
+
+class FleetResults(NamedTuple):
+    """What `cnnfd.fleet` returns."""
+
+    performance: pl.LazyFrame  # as performance.csv. It is lazy because it may be larger than memory
+    verdicts: pl.DataFrame | None  # as verdicts.csv, if there are limits
+    remarks: list[str]  # warnings about the cases that extrapolate or have no result
+    basis: str  # says which build is the baseline
+
+
+class Batch(NamedTuple):
+    """The results for some of the builds."""
+
+    performance: pl.DataFrame
+    problems: pl.DataFrame  # a line for each cause of a warning: its count, its first case, and any flagged inputs
+    judged: pl.DataFrame | None  # as `judge` gives it, if there are limits
 
 
 @dataclass(frozen=True)
-class Answer:
-    """Arrays are (build, point), and NaN where the status leaves no result."""
+class FleetStudy:
+    """A fleet whose tables have been checked. `run` predicts it in memory."""
 
-    inputs: np.ndarray  # (build, point, input)
-    values: dict[str, np.ndarray]  # by quantity, and with CHANGE by its change from the baseline build
-    margins: dict[str, np.ndarray]
-    status: np.ndarray
-    responsible: np.ndarray  # (build, point, input); with changes, the baseline build's flags count too
-    own_fault: np.ndarray  # without those
+    model: Model
+    matrix: CaseMatrix
+    changes: bool  # whether the results include the changes from the baseline build
+    limit_file: LimitFile | None
+    limits_source: str  # where the limits came from, for messages
+
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        builds: InputTable,
+        operating: OperatingPoints,
+        *,
+        fill_baseline: bool = False,
+        changes: bool = False,
+        limit_file: LimitFile | None = None,
+        limits_source: str = "the limits",
+    ) -> "FleetStudy":
+        """Checks that the tables and the limits fit the model and each other. Limits on changes imply `changes`."""
+        matrix = CaseMatrix.of(model, builds, operating, fill_baseline)
+        if limit_file:
+            require_points(limit_file.limits, matrix, limits_source)
+            if limit_file.has_changes:
+                require_clear_baseline(model, builds, operating.points)
+                changes = True
+        return cls(model, matrix, changes, limit_file, limits_source)
+
+    @cached_property
+    def limits(self) -> LimitSet | None:
+        """The limits at each point in SI units, or None if there are none."""
+        if self.limit_file is None:
+            return None
+        given = self.limit_file
+        return LimitSet.of(given.limits, self.model, self.matrix, self.limits_source, given.confidence)
+
+    @cached_property
+    def effects(self) -> InputEffects:
+        """What each input that varies in the fleet does alone."""
+        return InputEffects.of(self.model, self.matrix)
 
     @property
-    def extrapolating(self) -> np.ndarray:
-        return np.asarray(self.responsible.any(axis=-1))
+    def key(self) -> str:
+        """A digest of everything that decides the batches' results."""
+        limits = self.limit_file.model_dump() if self.limit_file else None
+        return digest(self.model.identity, self.matrix.key, self.changes, limits)
 
-    def take(self, builds: slice) -> "Answer":
-        values, margins = (
-            {name: array[builds] for name, array in part.items()} for part in (self.values, self.margins)
+    def batches(self) -> list[CaseMatrix]:
+        """Divides the builds into batches for `predict_batch`, in a way that does not depend on the computer."""
+        point_count = len(self.matrix.points)
+        fewest = math.ceil(8 * self.model.least_batch / point_count)
+        most = max(MOST_CASES_A_BATCH // point_count, 1)
+        return [self.matrix.take_builds(rows) for rows in runs(len(self.matrix.builds), fewest, most)]
+
+    def verdicts(self, judged: list[pl.DataFrame | None]) -> Verdicts | None:
+        """Joins the `judged` tables of all the batches, and adds the blame. Returns None if there are no limits."""
+        if self.limits is None:
+            return None
+        table = pl.concat(part for part in judged if part is not None)
+        return explain(self.model, self.matrix, self.limits, self.effects, table)
+
+    def remarks(self, problems: list[pl.DataFrame]) -> list[str]:
+        """Returns a warning for each cause in the `problems` tables of all the batches."""
+        remarks = []
+        for (cause,), found in pl.concat(problems).group_by("cause", maintain_order=True):
+            cases = f"{found['count'].sum()} of {self.matrix.case_count} cases"
+            example = f"build '{found['build'][0]}' at point '{found['point'][0]}'"
+            if cause == EXTRAPOLATING:
+                inputs = listing(found["inputs"].explode().unique(maintain_order=True))
+                remarks.append(
+                    f"Extrapolating in {inputs}: {cases} lie outside the training data, such as {example}. "
+                    "Do not trust their results, and check the values and units of those inputs."
+                )
+            else:
+                remarks.append(f"The status is '{cause}' in {cases}, such as {example}.")
+        return remarks
+
+    def run(self, workers: int | None = None) -> FleetResults:
+        """Predicts the whole fleet in memory, on at most `workers` processes."""
+        tasks = [partial(predict_batch, self.model, batch, self.limits, self.changes) for batch in self.batches()]
+        batches = list(Pool(workers).run(tasks))
+        verdicts = self.verdicts([batch.judged for batch in batches])
+        return FleetResults(
+            performance=pl.concat(batch.performance for batch in batches).lazy(),
+            verdicts=verdicts.table if verdicts else None,
+            remarks=self.remarks([batch.problems for batch in batches]),
+            basis=self.matrix.basis,
         )
-        return Answer(
-            self.inputs[builds], values, margins, self.status[builds], self.responsible[builds], self.own_fault[builds]
-        )
 
 
-def builds_at_once(roster: Roster) -> int:
-    cases = len(roster.points) + len(SCAN) * int((roster.targets != NO_TARGET).sum())
-    return max(CASES_AT_ONCE // cases, 1)
+def predict_batch(model: Model, matrix: CaseMatrix, limits: LimitSet | None, changes: bool) -> Batch:
+    """Predicts one of `FleetStudy.batches`, and judges its builds if there are limits."""
+    with one_thread():
+        prediction = predict_fleet(model, matrix, changes)
+        judged = judge(model, matrix, limits, prediction) if limits else None
+        return Batch(performance_table(model, matrix, prediction), _problems(model, matrix, prediction), judged)
 
 
-def answer(model: Model, roster: Roster, changes: bool = False) -> Answer:
-    size = builds_at_once(roster)
-    parts = [
-        _answer(model, roster.with_builds(roster.builds[start : start + size]), changes)
-        for start in range(0, len(roster.builds), size)
-    ]
-    if len(parts) == 1:
-        return parts[0]
-    inputs, *flags = (
-        np.concatenate([getattr(p, key) for p in parts]) for key in ("inputs", "status", "responsible", "own_fault")
-    )
-    values = {name: np.concatenate([p.values[name] for p in parts]) for name in parts[0].values}
-    margins = {name: np.concatenate([p.margins[name] for p in parts]) for name in values}
-    return Answer(inputs, values, margins, *flags)
-
-
-def baseline_answer(model: Model, roster: Roster, source: object) -> Answer:
-    """For the baseline build with whatever the points change in it. Refuses a point that it does not have."""
-    result = answer(model, roster.with_builds(roster.reference[None]))
-    for point in np.flatnonzero(result.status[0] >= Status.NO_ROOT):
-        status = Status(result.status[0, point]).text
-        raise InputError(
-            f"{source}: the baseline build has no point '{roster.point_labels[point]}' ({status}). Change its target"
-        )
-    return result
-
-
-def _answer(model: Model, roster: Roster, changes: bool) -> Answer:
-    """The baseline build goes first, and is dropped at the end."""
-    line = roster.line
-    shares = np.vstack([roster.reference, roster.builds])
-    is_incomplete = np.isnan(shares).any(axis=1)
-    roster = roster.with_builds(np.where(np.isnan(shares), roster.reference, shares))
-    cases = roster.builds[:, None] + roster.points
-    cases[0] -= roster.departures
-    cases, values, margins, status, _ = model.locate(cases, Targets(roster.targets, roster.target_values), line)
-    responsible, on_line = model.flags(cases, line)
-    status = np.where(status == Status.OK, on_line, status)
-    status[is_incomplete] = Status.INCOMPLETE_BUILD
-    is_void = status >= Status.NO_ROOT
-    responsible[is_incomplete] = False
-    if line:  # where no position was found, the one that was left there is not to blame
-        responsible[is_void, line.along] = False
-    values, margins = ({name: np.where(is_void, np.nan, a) for name, a in part.items()} for part in (values, margins))
-    own_fault = responsible
-    if changes:
-        share = model.change_width_ratio(cases, cases[0])
-        values |= {name + CHANGE: values[name] - values[name][0] for name in OVERALL}
-        margins |= {name + CHANGE: margins[name] * share for name in OVERALL}
-        responsible = own_fault | (own_fault[0] & ~is_void[..., None])
-    return Answer(cases, values, margins, status, responsible, own_fault).take(slice(1, None))
-
-
-def limit_margin(model: Model, roster: Roster, result: Answer) -> np.ndarray:
-    """(build, point): pressure ratio over corrected flow at the limit line, over the point's, less one."""
-    line, inputs = roster.line, model.inputs
-    assert line
-    # Points that differ only in their position share a limit.
-    others = np.delete(roster.points, line.along, axis=1)
-    _, first, which = np.unique(others, axis=0, return_index=True, return_inverse=True)
-    cases = result.inputs[:, first]
-    cases[..., line.along] = line.ends_at(inputs.corrected_speed(cases))[1]
-    limit, own = model.overall_mean(cases), result.values
-    steepness = limit["pressure_ratio"] / limit["corrected_mass_flow"]
-    return np.asarray(steepness[:, which.ravel()] * own["corrected_mass_flow"] / own["pressure_ratio"] - 1)
-
-
-def table(model: Model, roster: Roster, result: Answer) -> pl.DataFrame:
-    names, (builds, points) = model.inputs.names, result.status.shape
-    numbers: dict[str, np.ndarray] = {}
-    for name, value in result.values.items():
-        if name.removesuffix(CHANGE) != EXIT_FLOW or EXIT_FLOW not in names:  # an input is no prediction
-            numbers |= {
-                name: value,
-                f"{name}_low": value - result.margins[name],
-                f"{name}_high": value + result.margins[name],
-            }
-    numbers |= {names[index]: result.inputs[..., index] for index in (names.index("rpm"), *roster.scheduled)}
-    if roster.line:
-        position = np.where(result.status >= Status.NO_ROOT, np.nan, result.inputs[..., roster.line.along])
-        numbers |= {names[roster.line.along]: position, "limit_margin": limit_margin(model, roster, result)}
-    of_build, of_point = np.arange(builds).repeat(points), np.tile(np.arange(points), builds)
-    labels = {
-        "build": pl.Series(roster.build_labels).gather(of_build),
-        "point": pl.Series(roster.point_labels).gather(of_point),
-    }
-    remarks = {
-        "extrapolating": result.extrapolating.ravel(),
-        "extrapolating_inputs": marked_names(result.responsible.reshape(-1, len(names)), names),
-        "status": pl.Series([status.text for status in Status]).gather(result.status.ravel()),
-    }
-    rounded = pl.DataFrame({name: _rounded(array.ravel()) for name, array in numbers.items()}, nan_to_null=True)
-    notes = {name: pl.Series(note).gather(of_build) for name, note in roster.build_notes.items()}
-    notes |= {name: pl.Series(note).gather(of_point) for name, note in roster.point_notes.items()}
-    return pl.DataFrame(labels).hstack(rounded).hstack(pl.DataFrame(remarks | notes))
-
-
-def _rounded(values: np.ndarray) -> np.ndarray:
-    """To about FIGURES significant figures of the column's usual size, which halves the length of a CSV."""
-    size = np.abs(values[np.isfinite(values)])
-    return values.round(FIGURES - 1 - int(np.log10(size.min() or 1e-3).clip(-3))) if len(size) else values
+def _problems(model: Model, matrix: CaseMatrix, prediction: FleetPrediction) -> pl.DataFrame:
+    is_flagged = prediction.is_flagged.copy()
+    if matrix.line:  # a status that is not OK already says what is wrong with the throttle
+        is_flagged[prediction.status != Status.OK, matrix.line.along] = False
+    is_affected = {status.text: prediction.status == status for status in Status if status != Status.OK}
+    is_affected[EXTRAPOLATING] = is_flagged.any(axis=-1)
+    flagged_inputs = np.compress(is_flagged.any(axis=(0, 1)), model.inputs.names).tolist()
+    lines = []
+    for cause, cases in is_affected.items():
+        if cases.any():
+            build, point = np.unravel_index(cases.argmax(), cases.shape)
+            inputs = flagged_inputs if cause == EXTRAPOLATING else []
+            lines.append((cause, int(cases.sum()), matrix.build_labels[build], matrix.point_labels[point], inputs))
+    return pl.DataFrame(lines, PROBLEM_COLUMNS, orient="row")

@@ -1,4 +1,4 @@
-"""Limits on performance, as users write them and as bounds on a fleet's results."""
+"""Limits on performance, as users write them and as they apply to a fleet's results."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple, Self
@@ -9,14 +9,17 @@ from pydantic import BeforeValidator, Field, model_validator
 from cnnfd.aero.performance import Quantity
 from cnnfd.errors import InputError, did_you_mean, listing
 from cnnfd.schema import Listed, Section
-from cnnfd.studies.fleet import CHANGE, Answer, answer
-from cnnfd.studies.roster import Roster
+from cnnfd.studies.case_matrix import CaseMatrix
+from cnnfd.studies.fleet_prediction import CHANGE, FleetPrediction, predict_fleet
 from cnnfd.surrogate.model import Model
 
+CONFIDENCE = 0.95
 AMBIGUOUS_CHANGE = 0.01  # from here up, a change in efficiency without a unit may be in points
 
 
 class Amount(NamedTuple):
+    """A number as the user wrote it, with its unit: '%', 'pt', or '' for SI units."""
+
     number: float
     unit: str
 
@@ -30,88 +33,113 @@ def _amount(value: Any) -> Any:
         raise ValueError("give a number, with a decimal point, and after it % or pt if you wish") from None
 
 
-Given = Annotated[Amount, BeforeValidator(_amount)] | None
+OptionalAmount = Annotated[Amount, BeforeValidator(_amount)] | None
 
 
 class Limit(Section):
+    """One entry under 'limits': the least or greatest value of a quantity, or of its change, at some points."""
+
     quantity: Quantity
     point: Listed[str] = ()  # by default, every point
-    min: Given = None
-    max: Given = None
-    min_change: Given = None
-    max_change: Given = None
+    min: OptionalAmount = None
+    max: OptionalAmount = None
+    min_change: OptionalAmount = None
+    max_change: OptionalAmount = None
 
     @model_validator(mode="after")
-    def _is_plain(self) -> Self:
+    def _has_clear_units(self) -> Self:
         if not self.amounts:
             raise ValueError("give min, max, min_change or max_change")
         for key, (number, unit) in self.amounts.items():
             is_change = key.endswith(CHANGE)
             if not self.quantity.endswith("efficiency"):
-                if unit == "pt" or (unit and not is_change):
-                    raise ValueError(f"give {key} in SI units{', or in % of the baseline' * is_change}")
+                if is_change and unit == "pt":
+                    raise ValueError(f"give {key} in SI units, or in % of the baseline")
+                if unit and not is_change:
+                    raise ValueError(f"give {key} in SI units")
             elif is_change and (unit == "%" or (not unit and abs(number) >= AMBIGUOUS_CHANGE)):
-                raise ValueError(f"{key} could mean points or a share of the efficiency: write '{number:g} pt'")
+                raise ValueError(f"{key} could mean points or a percentage of the efficiency: write '{number:g} pt'")
             elif not is_change and (unit == "pt" or (not unit and number > 1)):
                 raise ValueError(f"an efficiency is a fraction: write {number / 100:g}, or '{number:g} %'")
         return self
 
     @property
     def amounts(self) -> dict[str, Amount]:
+        """Those of min, max, min_change and max_change that are given, by their keys."""
         return {key: getattr(self, key) for key in ("min", "max", "min_change", "max_change") if getattr(self, key)}
 
 
 class LimitFile(Section):
-    confidence: float = Field(default=0.95, gt=0.5, le=0.999)
+    """The content of a file of limits."""
+
+    confidence: float = Field(default=CONFIDENCE, gt=0.5, le=0.999)
     limits: tuple[Limit, ...] = Field(min_length=1)
 
+    @property
+    def has_changes(self) -> bool:
+        """Whether any limit is on a change from the baseline build."""
+        return any(key.endswith(CHANGE) for limit in self.limits for key in limit.amounts)
 
-def require_points(limits: tuple[Limit, ...], roster: Roster, source: str, others: tuple[str, ...] = ()) -> None:
-    labels = roster.point_labels
-    for label in (*others, *(label for limit in limits for label in limit.point)):
-        if label not in labels:
+
+def require_points(limits: tuple[Limit, ...], matrix: CaseMatrix, source: str, others: tuple[str, ...] = ()) -> None:
+    """Refuses the input `source` if its limits, or the labels in `others`, name a point that the matrix lacks."""
+    known = matrix.point_labels
+    named = [label for limit in limits for label in limit.point]
+    for label in (*others, *named):
+        if label not in known:
             raise InputError(
-                f"{source}: there is no point '{label}', only {listing(labels)}.{did_you_mean(label, labels)}"
+                f"{source}: there is no point '{label}', only {listing(known)}.{did_you_mean(label, known)}"
             )
 
 
-class Bound(NamedTuple):
+class PointLimit(NamedTuple):
+    """One minimum or maximum at one operating point."""
+
     name: str  # of a quantity, or of its change
-    point: int
-    side: int  # 1 for a least value, and -1 for a greatest
-    value: float
-    typed: str  # as the user gave it
+    point: int  # an index into the matrix's points
+    side: int  # 1 for a minimum, and -1 for a maximum
+    value: float  # in SI units
+    as_written: str  # the number and the unit that the user gave
 
     @property
     def quantity(self) -> str:
+        """The overall quantity, whether the limit is on its value or on its change."""
         return self.name.removesuffix(CHANGE)
+
+    @property
+    def is_change(self) -> bool:
+        """Whether the limit is on a change from the baseline build."""
+        return self.name.endswith(CHANGE)
 
 
 @dataclass(frozen=True)
-class Bounds:
-    each: list[Bound]
-    confidence: float = 0.95
+class LimitSet:
+    """All the limits that a build must meet, and how sure of that a pass must be."""
+
+    each: list[PointLimit]
+    confidence: float = CONFIDENCE
 
     @classmethod
     def of(
-        cls, limits: tuple[Limit, ...], model: Model, roster: Roster, source: str, confidence: float = 0.95
-    ) -> "Bounds":
-        require_points(limits, roster, source)
-        labels, each = roster.point_labels, []
-        baseline = answer(model, roster.baseline).values
+        cls, limits: tuple[Limit, ...], model: Model, matrix: CaseMatrix, source: str, confidence: float = CONFIDENCE
+    ) -> "LimitSet":
+        """Applies the user's limits to the matrix's points, in SI units. `source` says where they came from.
+
+        A change in % is taken of the baseline build's predicted value at that point.
+        """
+        require_points(limits, matrix, source)
+        labels = matrix.point_labels
+        baseline = predict_fleet(model, matrix.baseline).values
+        each = []
         for limit in limits:
             for label in limit.point or labels:
                 point = labels.index(label)
-                for key, (number, unit) in limit.amounts.items():
-                    is_relative = unit == "%" and key.endswith(CHANGE)
-                    value = number * (0.01 if unit else 1) * (baseline[limit.quantity][0, point] if is_relative else 1)
-                    side, typed = 1 if key.startswith("min") else -1, f"{number:g} {unit}".strip()
-                    each.append(Bound(limit.quantity + key[3:], point, side, float(value), typed))
-        for low in each:
-            if any(
-                high[:3] == (low.name, low.point, -low.side) and low.side * (low.value - high.value) > 0
-                for high in each
-            ):
+                for key, amount in limit.amounts.items():
+                    each.append(_point_limit(limit.quantity, key, amount, point, baseline[limit.quantity][0, point]))
+        minima = [limit for limit in each if limit.side > 0]
+        maxima = [limit for limit in each if limit.side < 0]
+        for low in minima:
+            if any(high.name == low.name and high.point == low.point and high.value < low.value for high in maxima):
                 raise InputError(
                     f"{source}: the least {low.name} at '{labels[low.point]}' exceeds the greatest. Swap them"
                 )
@@ -119,14 +147,38 @@ class Bounds:
 
     @property
     def has_changes(self) -> bool:
-        return any(bound.name.endswith(CHANGE) for bound in self.each)
+        """Whether any limit is on a change from the baseline build."""
+        return any(limit.is_change for limit in self.each)
 
     @property
     def points(self) -> list[int]:
-        return sorted({bound.point for bound in self.each})
+        """The indices of the points that have a limit, in order."""
+        return sorted({limit.point for limit in self.each})
 
-    def room(self, result: Answer) -> tuple[np.ndarray, np.ndarray]:
-        """(build, bound): how far inside each the prediction lies, and its interval's half-width."""
-        room = [bound.side * (result.values[bound.name][:, bound.point] - bound.value) for bound in self.each]
-        margins = [result.margins[bound.name][:, bound.point] for bound in self.each]
-        return np.reshape(room, (-1, len(result.status))).T, np.reshape(margins, (-1, len(result.status))).T
+    def margins(self, prediction: FleetPrediction) -> np.ndarray:
+        """Returns how far inside each limit each build lies (build, limit), in SI units. A miss is negative."""
+        margins = np.empty((len(self.each), len(prediction.status)))
+        for number, limit in enumerate(self.each):
+            margins[number] = limit.side * (prediction.values[limit.name][:, limit.point] - limit.value)
+        return margins.T
+
+    def half_widths(self, prediction: FleetPrediction) -> np.ndarray:
+        """Returns the half-widths (build, limit) of the intervals of `margins`, in SI units."""
+        half_widths = np.empty((len(self.each), len(prediction.status)))
+        for number, limit in enumerate(self.each):
+            half_widths[number] = prediction.half_widths[limit.name][:, limit.point]
+        return half_widths.T
+
+
+def _point_limit(quantity: str, key: str, amount: Amount, point: int, baseline_value: float) -> PointLimit:
+    is_change = key.endswith(CHANGE)
+    value = 0.01 * amount.number if amount.unit else amount.number
+    if is_change and amount.unit == "%":
+        value *= baseline_value
+    return PointLimit(
+        name=quantity + CHANGE if is_change else quantity,
+        point=point,
+        side=1 if key.startswith("min") else -1,
+        value=float(value),
+        as_written=f"{amount.number:g} {amount.unit}".strip(),
+    )

@@ -1,4 +1,6 @@
-"""Each build's chance of meeting all its limits at once, the verdict, and what is to blame."""
+"""Each build's probability of meeting all its limits at once, its verdict, and what is to blame if it does not pass."""
+
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -6,129 +8,202 @@ from scipy.special import stdtrit
 
 from cnnfd.aero.performance import OVERALL
 from cnnfd.data.results import marked_names
-from cnnfd.studies.effects import Effects
-from cnnfd.studies.fleet import CHANGE, Answer, answer
-from cnnfd.studies.limits import Bounds
-from cnnfd.studies.roster import Roster
-from cnnfd.studies.variation import named_groups
+from cnnfd.studies.case_matrix import CaseMatrix
+from cnnfd.studies.effects import InputEffects
+from cnnfd.studies.fleet_prediction import FleetPrediction, predict_fleet
+from cnnfd.studies.limits import LimitSet, PointLimit
+from cnnfd.studies.variation import Group, input_groups, row_groups
 from cnnfd.surrogate.calibration import COVERAGE
-from cnnfd.surrogate.limit_line import Status
+from cnnfd.surrogate.limit_line import Status, status_texts
 from cnnfd.surrogate.model import Model
 
 PASS, FAIL, CLOSE, NO_VERDICT = "pass", "fail", "too close to call", "no verdict"
 DRAWS = 8192
-TAILS = 5  # Student's degrees of freedom: held-out errors have heavier tails than a normal's
-BLAMED, LEAST_BLAME = 3, 0.1  # the most names given, and the least share of the harm that earns one
+DEGREES_OF_FREEDOM = 5  # of Student's t, because held-out errors have heavier tails than a normal distribution
+BUILDS_AT_ONCE = 1000
+MOST_BLAMED = 3  # names for one build
+LEAST_BLAME = 0.1  # the fraction of the harm that earns a name after the first
+
+Blame = list[tuple[str, float]]  # names with their fractions of the harm, the largest first
 
 
-def error_draws(model: Model, roster: Roster, bounds: Bounds) -> np.ndarray:
-    """(bound, draw): the surrogate's errors in half-widths, towards each bound.
+class Verdicts(NamedTuple):
+    """The outcome of a pass-off."""
 
-    Quantities are correlated as their held-out errors were, and points as the model's kernel says.
+    table: pl.DataFrame  # as verdicts.csv
+    blamed_rows: list[Blame]  # for each build; empty for one that passed or has no verdict
+
+
+def error_draws(model: Model, matrix: CaseMatrix, limits: LimitSet) -> np.ndarray:
+    """Returns random draws (limit, draw) of the surrogate's error, in half-widths. A positive one uses up margin.
+
+    Quantities are correlated as their held-out errors were, and points as the model's kernel says. The error of a
+    change is independent of that of a value. The draws are the same at every call.
     """
-    baseline = answer(model, roster.baseline).inputs[0]
-    quantity, point = [OVERALL.index(b.quantity) for b in bounds.each], [b.point for b in bounds.each]
-    is_change = [b.name.endswith(CHANGE) for b in bounds.each]
-    correlation = model.quantity_correlation[np.ix_(quantity, quantity)] * np.equal.outer(is_change, is_change)
-    energies, vectors = np.linalg.eigh(correlation * model.error_correlation(baseline)[np.ix_(point, point)])
+    quantities = [OVERALL.index(limit.quantity) for limit in limits.each]
+    points = [limit.point for limit in limits.each]
+    is_change = [limit.is_change for limit in limits.each]
+    baseline_inputs = predict_fleet(model, matrix.baseline).inputs[0]
+    correlation = model.quantity_correlation[np.ix_(quantities, quantities)] * np.equal.outer(is_change, is_change)
+    correlation *= model.error_correlation(baseline_inputs)[np.ix_(points, points)]
+    variances, vectors = np.linalg.eigh(correlation)
+    square_root = (vectors * np.sqrt(variances.clip(0))) @ vectors.T
+
     random = np.random.default_rng(0)
-    normal = (vectors * np.sqrt(energies.clip(0))) @ vectors.T @ random.standard_normal((len(point), DRAWS // 2))
-    draws = normal / np.sqrt(random.chisquare(TAILS, DRAWS // 2) / TAILS) / stdtrit(TAILS, (1 + COVERAGE) / 2)
-    return np.hstack([draws, -draws]) * np.array([bound.side for bound in bounds.each])[:, None]
+    normal = square_root @ random.standard_normal((len(points), DRAWS // 2))
+    student = normal / np.sqrt(random.chisquare(DEGREES_OF_FREEDOM, DRAWS // 2) / DEGREES_OF_FREEDOM)
+    draws = student / stdtrit(DEGREES_OF_FREEDOM, (1 + COVERAGE) / 2)
+    sides = np.array([limit.side for limit in limits.each])
+    return np.hstack([draws, -draws]) * sides[:, None]  # antithetic pairs
 
 
-def probability(bounds: Bounds, draws: np.ndarray, result: Answer) -> np.ndarray:
-    """(build,): NaN for a build that extrapolates, or has no result, at a point with a limit."""
-    room, margins = bounds.room(result)
-    is_judged = np.isfinite(room + margins).all(axis=1) & ~result.extrapolating[:, bounds.points].any(axis=1)
-    slack = _slack(room, margins)
-    reach = np.abs(draws).max(axis=1)
-    is_open = is_judged & (slack > -reach).all(axis=1)
-    chance = np.where(is_judged, is_open, np.nan)
-    doubtful = np.flatnonzero(is_open & (slack < reach).any(axis=1))
-    for rows in np.array_split(doubtful, len(doubtful) // 1000 + 1):
-        within = np.ones((len(rows), draws.shape[1]), bool)
-        for own, errors, furthest in zip(slack[rows].T, draws, reach, strict=True):
-            near = np.flatnonzero(own < furthest)
-            within[near] &= errors <= own[near, None]
-        chance[rows] = within.mean(axis=1)
-    return chance
+def pass_probability(limits: LimitSet, draws: np.ndarray, prediction: FleetPrediction) -> np.ndarray:
+    """Returns each build's probability (build,) of meeting all the limits, as the fraction of `draws` in which it does.
+
+    It is NaN for a build that extrapolates, or has no result, at a point with a limit.
+    """
+    margins, half_widths = limits.margins(prediction), limits.half_widths(prediction)
+    is_extrapolating = prediction.extrapolating[:, limits.points].any(axis=1)
+    is_judged = np.isfinite(margins + half_widths).all(axis=1) & ~is_extrapolating
+    scaled_margins = _in_half_widths(margins, half_widths)
+
+    # The draws need counting only for a build that is nearer to some limit than the largest error drawn.
+    largest_errors = np.abs(draws).max(axis=1)
+    may_pass = is_judged & (scaled_margins > -largest_errors).all(axis=1)
+    probability = np.where(is_judged, may_pass, np.nan)
+    undecided = np.flatnonzero(may_pass & (scaled_margins < largest_errors).any(axis=1))
+    for builds in np.array_split(undecided, len(undecided) // BUILDS_AT_ONCE + 1):
+        meets_all = np.ones((len(builds), draws.shape[1]), bool)
+        for margin, errors, largest in zip(scaled_margins[builds].T, draws, largest_errors, strict=True):
+            near = np.flatnonzero(margin < largest)
+            meets_all[near] &= errors <= margin[near, None]
+        probability[builds] = meets_all.mean(axis=1)
+    return probability
 
 
-def _slack(room: np.ndarray, margins: np.ndarray) -> np.ndarray:
-    """In half-widths. Infinite for an exact value, such as a point's target, which meets a limit that it equals."""
-    is_exact = margins == 0
-    slack = (room + 1e-9 * is_exact) / np.maximum(margins, 1e-12)
-    return np.where(is_exact & ~np.isnan(slack), np.copysign(np.inf, slack), slack)
-
-
-def verdicts(model: Model, roster: Roster, bounds: Bounds, draws: np.ndarray, result: Answer) -> pl.DataFrame:
-    """With the limit that each build meets worst, by its number in `bounds`."""
-    chance, (room, margins) = probability(bounds, draws, result), bounds.room(result)
-    slack = np.nan_to_num(_slack(room, margins), nan=np.inf, posinf=np.inf, neginf=-np.inf)
-    worst = slack.argmin(axis=1)
-    conditions = [np.isnan(chance), chance >= bounds.confidence, chance <= 1 - bounds.confidence]
-    names, status = model.inputs.names, result.status[:, bounds.points].max(axis=1)
-    own, outside = (flags[:, bounds.points] for flags in (result.own_fault, result.responsible))
-    is_inherited = np.asarray(~own.any(axis=(1, 2)))
-    outside = np.where(is_inherited[:, None], outside.any(axis=1), own.any(axis=1))
-    if roster.line:  # there the status says it better, unless the speed itself is out of range
-        inputs, speed, cases = model.inputs, names.index("rpm"), result.inputs[:, bounds.points]
-        is_known_speed = inputs.is_in_range(cases.reshape(-1, len(names)))[:, speed].reshape(len(cases), -1).all(axis=1)
-        outside[status != Status.OK, roster.line.along] = outside[(status != Status.OK) & is_known_speed, speed] = False
-    troubled = result.status[:, bounds.points] + result.extrapolating[:, bounds.points] / 2
-    causes = pl.DataFrame(
+def judge(model: Model, matrix: CaseMatrix, limits: LimitSet, prediction: FleetPrediction) -> pl.DataFrame:
+    """Returns a line with each build's verdict, for `explain`. Its 'worst_limit' is an index into `limits.each`."""
+    probability = pass_probability(limits, error_draws(model, matrix, limits), prediction)
+    is_unjudged = np.isnan(probability)
+    margins = limits.margins(prediction)
+    scaled_margins = _in_half_widths(margins, limits.half_widths(prediction))
+    scaled_margins[np.isnan(scaled_margins)] = np.inf
+    worst = scaled_margins.argmin(axis=1)
+    conditions = [is_unjudged, probability >= limits.confidence, probability <= 1 - limits.confidence]
+    table = pl.DataFrame(
         {
-            "blank": marked_names(np.isnan(roster.builds), names),
-            "status": pl.Series([None, *(one.text for one in list(Status)[1:])]).gather(status),
-            "outside": marked_names(outside, names),
-            "whose": np.where(is_inherited, "the baseline build is extrapolating: ", "extrapolating: "),
-            "point": pl.Series(roster.point_labels).gather(np.array(bounds.points)[troubled.argmax(axis=1)]),
-        }
-    )
-    where = " at " + pl.col("point") if len(bounds.points) > 1 else ""
-    reason = pl.coalesce(
-        "not measured: " + pl.col("blank"),
-        pl.coalesce(pl.col("whose") + pl.col("outside"), "status") + where,
-        pl.lit("the baseline build has no result"),
-    )
-    return pl.DataFrame(
-        {
-            "build": roster.build_labels,
+            "build": matrix.build_labels,
             "verdict": np.select(conditions, [NO_VERDICT, PASS, FAIL], CLOSE),
-            "probability": chance.round(4),
-            "bound": worst,
-            "room": np.where(np.isnan(chance), np.nan, room[np.arange(len(room)), worst]),
-            "room_over_margin": np.where(np.isnan(chance), np.nan, slack.min(axis=1).round(2)),
-            "reason": causes.select(reason).to_series(),
+            "probability": probability.round(4),
+            "worst_limit": worst,
+            "room": np.where(is_unjudged, np.nan, margins[np.arange(len(margins)), worst]),
+            "room_over_margin": np.where(is_unjudged, np.nan, scaled_margins.min(axis=1).round(2)),
+            "reason": _reasons(model, matrix, limits.points, prediction),
         },
         nan_to_null=True,
-    ).with_columns(pl.when(verdict=NO_VERDICT).then("reason").alias("reason"))
+    )
+    return table.with_columns(reason=pl.when(verdict=NO_VERDICT).then("reason"))
 
 
-def explained(model: Model, roster: Roster, bounds: Bounds, effects: Effects, found: pl.DataFrame) -> pl.DataFrame:
-    """Puts each build's worst limit in words and, unless it passed, the rows and inputs that pushed it there."""
-    worst, is_wanting = found["bound"].to_numpy(), found["verdict"].is_in([FAIL, CLOSE]).to_numpy()
-    texts = [
-        f"{bound.name} {'>=' if bound.side > 0 else '<='} {bound.typed} at {roster.point_labels[bound.point]}"
-        for bound in bounds.each
-    ]
-    blame: dict[str, list[str | None]] = {key: [None] * len(found) for key in ("rows_to_blame", "inputs_to_blame")}
-    groupings = named_groups(model)
-    for number in np.unique(worst[is_wanting]):
-        bound, builds = bounds.each[number], np.flatnonzero(is_wanting & (worst == number))
-        own_value = 0 if bound.name.endswith(CHANGE) else effects.baseline[bound.quantity][bound.point]
-        # What the baseline build misses the limit by is no input's doing.
-        inherited = np.full((len(builds), 1), np.nan_to_num(bound.side * (bound.value - own_value)))
-        for column, groups in zip(blame.values(), reversed(groupings), strict=True):
-            harm = -bound.side * effects.of(roster.builds[builds], bound.quantity, bound.point, groups)
-            names, amounts = [*groups, "the baseline build"], np.hstack([harm, inherited]).clip(0)
-            shares = amounts / np.maximum(amounts.sum(axis=1, keepdims=True), 1e-300)
-            for build, own, order in zip(
-                builds, shares.tolist(), np.argsort(-shares)[:, :BLAMED].tolist(), strict=True
-            ):
-                leading = [index for index in order if own[index] >= min(LEAST_BLAME, own[order[0]]) > 0]
-                column[build] = "; ".join(f"{names[index]} ({own[index]:.0%})" for index in leading) or None
-    limit = pl.when(pl.col("verdict") != NO_VERDICT).then(pl.Series(texts).gather(worst)).alias("worst_limit")
-    columns = (pl.Series(key, values, pl.String) for key, values in blame.items())
-    return found.select("build", "verdict", "probability", limit, "room", "room_over_margin", *columns, "reason")
+def explain(
+    model: Model, matrix: CaseMatrix, limits: LimitSet, effects: InputEffects, judged: pl.DataFrame
+) -> Verdicts:
+    """Completes the table that `judge` gave for all of the matrix's builds.
+
+    It puts each build's worst limit in words and, unless the build passed, names the rows and inputs that pushed it
+    towards that limit.
+    """
+    worst = judged["worst_limit"].to_numpy()
+    needs_blame = judged["verdict"].is_in([FAIL, CLOSE]).to_numpy()
+
+    def blame_among(groups: list[Group]) -> list[Blame]:
+        blames: list[Blame] = [[] for _ in worst]
+        for number in np.unique(worst[needs_blame]):
+            builds = np.flatnonzero(needs_blame & (worst == number))
+            found = _blame(effects, matrix.builds[builds], limits.each[number], groups)
+            for build, blame in zip(builds, found, strict=True):
+                blames[build] = blame
+        return blames
+
+    limit_texts = []
+    for limit in limits.each:
+        relation = ">=" if limit.side > 0 else "<="
+        limit_texts.append(f"{limit.name} {relation} {limit.as_written} at {matrix.point_labels[limit.point]}")
+    blamed_rows = blame_among(row_groups(model))
+    table = judged.select(
+        "build",
+        "verdict",
+        "probability",
+        pl.when(pl.col("verdict") != NO_VERDICT).then(pl.Series(limit_texts).gather(worst)).alias("worst_limit"),
+        "room",
+        "room_over_margin",
+        _blame_texts(blamed_rows).alias("rows_to_blame"),
+        _blame_texts(blame_among(input_groups(model))).alias("inputs_to_blame"),
+        "reason",
+    )
+    notes = [pl.Series(name, note) for name, note in matrix.build_notes.items()]
+    return Verdicts(table.with_columns(notes), blamed_rows)
+
+
+def _in_half_widths(margins: np.ndarray, half_widths: np.ndarray) -> np.ndarray:
+    """The result is infinite for an exact value, such as a point's target. That meets a limit which it equals."""
+    is_exact = half_widths == 0
+    scaled = np.where(is_exact, margins + 1e-9, margins) / np.maximum(half_widths, 1e-12)
+    return np.where(is_exact & ~np.isnan(scaled), np.copysign(np.inf, scaled), scaled)
+
+
+def _reasons(model: Model, matrix: CaseMatrix, points: list[int], prediction: FleetPrediction) -> pl.Series:
+    """Returns why each build would have no verdict, judging by the points with these indices."""
+    inputs = model.inputs
+    status = prediction.status[:, points].max(axis=1)
+    own_flags = np.asarray(prediction.is_flagged_itself[:, points].any(axis=1))
+    is_baselines_fault = np.asarray(~own_flags.any(axis=1))
+    flags = np.where(is_baselines_fault[:, None], prediction.is_flagged[:, points].any(axis=1), own_flags)
+    if matrix.line:
+        # Off the speed line, the status says more than the flags on throttle and speed, unless the speed is unknown.
+        is_off_line = status != Status.OK
+        is_in_range = inputs.is_in_range(prediction.inputs[:, points].reshape(-1, len(inputs.names)))
+        is_speed_known = is_in_range[:, inputs.speed_column].reshape(len(status), -1).all(axis=1)
+        flags[is_off_line, matrix.line.along] = False
+        flags[is_off_line & is_speed_known, inputs.speed_column] = False
+
+    # The worst point has the highest status, and extrapolation breaks a tie.
+    severity = 2 * prediction.status[:, points] + prediction.extrapolating[:, points]
+    causes = pl.DataFrame(
+        {
+            "blanks": marked_names(np.isnan(matrix.builds), inputs.names),
+            "status": status_texts(status).replace(Status.OK.text, None),
+            "flags": marked_names(flags, inputs.names),
+            "whose": np.where(is_baselines_fault, "the baseline build is extrapolating: ", "extrapolating: "),
+            "point": pl.Series(matrix.point_labels).gather(np.array(points)[severity.argmax(axis=1)]),
+        }
+    )
+    # A text that is joined to a null is null, so each `coalesce` takes the first cause that applies.
+    at_a_point = pl.coalesce(pl.col("whose") + pl.col("flags"), "status")
+    if len(points) > 1:
+        at_a_point = at_a_point + " at " + pl.col("point")
+    reason = pl.coalesce("not measured: " + pl.col("blanks"), at_a_point, pl.lit("the baseline build has no result"))
+    return causes.select(reason).to_series()
+
+
+def _blame(effects: InputEffects, builds: np.ndarray, limit: PointLimit, groups: list[Group]) -> list[Blame]:
+    """Returns the groups that push each of the builds (build, input) furthest towards the limit."""
+    harm = -limit.side * effects.by_group(builds, limit.quantity, limit.point, groups)
+    # What the baseline build itself misses the limit by is no input's doing.
+    baseline_value = 0 if limit.is_change else effects.baseline[limit.quantity][limit.point]
+    baseline_harm = np.nan_to_num(limit.side * (limit.value - baseline_value))
+    harm = np.column_stack([harm, np.full(len(builds), baseline_harm)]).clip(0)
+    names = [*(group.name for group in groups), "the baseline build"]
+
+    fractions = harm / np.maximum(harm.sum(axis=1, keepdims=True), 1e-300)
+    rankings = np.argsort(-fractions)[:, :MOST_BLAMED]
+    blames = []
+    for fraction, ranking in zip(fractions.tolist(), rankings.tolist(), strict=True):
+        least = min(LEAST_BLAME, fraction[ranking[0]])
+        blames.append([(names[index], fraction[index]) for index in ranking if fraction[index] >= least > 0])
+    return blames
+
+
+def _blame_texts(blames: list[Blame]) -> pl.Series:
+    texts = ["; ".join(f"{name} ({fraction:.0%})" for name, fraction in blame) for blame in blames]
+    return pl.Series([text or None for text in texts], dtype=pl.String)

@@ -1,120 +1,274 @@
-"""Derivatives at one point, and Sobol's shares of the variance, by input and by row."""
+"""How overall performance depends on each input at one point: derivatives, and Sobol indices by input and by row.
+
+A Sobol index is the share of a quantity's variance that an input causes. The tables call the first-order index
+`share`, and the total index, which includes the input's interactions with the others, `total_share`.
+"""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from cnnfd.studies.fleet import answer
-from cnnfd.studies.roster import Roster
-from cnnfd.studies.variation import TOGETHER, named_groups
-from cnnfd.surrogate.limit_line import LimitLine, Status
+from cnnfd.aero.performance import OVERALL
+from cnnfd.data.input_tables import InputTable
+from cnnfd.data.sampling import Space, uniform
+from cnnfd.errors import InputError, listing
+from cnnfd.studies.case_matrix import BASELINE_ONLY, CaseMatrix, OperatingPoints
+from cnnfd.studies.fleet_prediction import predict_fleet, require_baseline_points
+from cnnfd.studies.variation import Group, draw_cases, input_groups, row_groups
+from cnnfd.surrogate.inputs import INLET_COLUMNS
+from cnnfd.surrogate.limit_line import Status
 from cnnfd.surrogate.model import Model
 
 QUANTITIES = ("mass_flow", "pressure_ratio", "polytropic_efficiency", "isentropic_efficiency")
-STEP = 0.02  # of an input's range, each way: long enough for a network's single precision
+IN_OVERALL = [OVERALL.index(name) for name in QUANTITIES]
+SAMPLES = 2048
+SAMPLES_FOR_A_NETWORK = 256
+MOST_FLAGGED_DRAWS = 0.1  # the fraction of the draws that may extrapolate without a warning
+LEAST_FLAGGED_INPUT = 0.02  # that warning names the inputs which are flagged in more than this fraction
 
 
-def sensitivity(
-    model: Model, roster: Roster, base: np.ndarray, first: np.ndarray, second: np.ndarray, on_lines: bool = False
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Tables by input and by row at a roster's one point, from its inputs `base` and two samples (case, input).
+class SensitivityResults(NamedTuple):
+    """What `cnnfd.sensitivity` returns."""
 
-    Inputs that the data cannot tell apart share a line, and have no derivative. If the point has a target, the
-    throttle moves to keep it: to first order for the derivatives, where that is exact, and for the shares.
-    `on_lines` passes the samples through `onto_speed_lines`.
-    """
-    inputs, (singly, by_rows) = model.inputs, named_groups(model)
-    groups, rows, names = list(singly.values()), list(by_rows.values()), [*singly, *by_rows]
-    line, target = roster.line, roster.target_name(0)
-    if line and target:
-        step = STEP * np.diag(inputs.high - inputs.low)[line.along]
-        near = model.overall_mean(np.stack([base, base - step, base + step]))
-        along = {name: (values[2] - values[1]) / (near[target][2] - near[target][1]) for name, values in near.items()}
-
-    def evaluate(values: np.ndarray) -> np.ndarray:
-        results = model.overall_mean(values)
-        if target:
-            drift = results[target] - near[target][0]
-            results = {name: result - along[name] * drift for name, result in results.items()} | {target: 0 * drift}
-        return np.stack([results[name] for name in QUANTITIES], axis=-1)
-
-    def evaluate_sample(values: np.ndarray) -> np.ndarray:
-        return evaluate(onto_speed_lines(model, line, values) if line and on_lines else values)
-
-    shares = variance_shares(evaluate_sample, first, second, groups + rows).clip(max=1)
-    steps = np.diag(STEP * (inputs.high - inputs.low))[inputs.learnt]
-    slopes = np.full((len(inputs.names), len(QUANTITIES)), np.nan)
-    slopes[inputs.learnt] = (evaluate(base + steps) - evaluate(base - steps)) / (2 * steps.sum(axis=1, keepdims=True))
-    changes = _changes_at_ends(model, roster, base)
-    if line and target:
-        slopes[line.along] = changes[:, line.along] = 0
-    lines = []
-    for number, group in enumerate(groups + rows):
-        for index, quantity in enumerate(QUANTITIES):
-            slope, low, high = (a[group[0], index] if len(group) == 1 else np.nan for a in (slopes, *changes))
-            entry: dict[str, Any] = {"quantity": quantity, "name": names[number]}
-            entry |= {"derivative": slope, "at_low": low, "at_high": high, "over_range": high - low}
-            entry |= dict(zip(("share", "total_share"), shares[:, number, index], strict=True))
-            lines.append(entry | {"confounded": TOGETHER in entry["name"]})
-    table, split = pl.DataFrame(lines).fill_nan(None), len(groups) * len(QUANTITIES)
-    by_input, by_row = (
-        part.sort(pl.col("quantity").cast(pl.Enum(QUANTITIES)), -pl.col("total_share"), maintain_order=True)
-        for part in (table[:split].rename({"name": "input"}), table[split:].rename({"name": "row"}))
-    )
-    return by_input, by_row.drop("derivative", "at_low", "at_high", "over_range")
+    inputs: pl.DataFrame  # as inputs.csv
+    rows: pl.DataFrame  # as rows.csv
+    remarks: list[str]  # warnings about confounded inputs and extrapolation
 
 
-def onto_speed_lines(model: Model, line: LimitLine, values: np.ndarray) -> np.ndarray:
-    """Cases (case, input) with the throttle's whole training range squeezed between the ends of their speed lines."""
-    inputs, moved = model.inputs, values.copy()
-    share = (values[:, line.along] - inputs.low[line.along]) / line.extent
-    low, high = np.sort(line.ends_at(inputs.corrected_speed(values)), axis=0)
-    moved[:, line.along] = low + share * (high - low)
-    return moved
+def default_samples(model: Model) -> int:
+    """Returns the number of draws in each of the two samples, if the user gives none."""
+    return SAMPLES_FOR_A_NETWORK if model.is_network else SAMPLES
 
 
-def _changes_at_ends(model: Model, roster: Roster, base: np.ndarray) -> np.ndarray:
-    """(2, input, quantity): the change as one input goes to its lowest and its highest value, as a fleet gives it.
+@dataclass(frozen=True)
+class SensitivityStudy:
+    """A sensitivity study whose tables have been checked. `run` gives its results."""
 
-    On a map the throttle stops at the ends of the point's speed line, and a change that leaves the line is NaN.
-    """
-    inputs, line = model.inputs, roster.line
-    seen = inputs.at_inlet(model.training_inputs, base[-2:])
-    ends = np.stack([seen.min(axis=0), seen.max(axis=0)])
-    is_mapped = line is not None and not line.fills_ranges
-    if line and is_mapped:
-        speed, position = inputs.corrected_speed(base), ends[:, line.along]
-        ends[:, line.along] = np.where(
-            line.status(speed, position) == Status.OK, position, np.sort(line.ends_at(speed))
-        )
-    changes = np.full((2, len(inputs.names), len(QUANTITIES)), np.nan)
-    for change, end in zip(changes, ends, strict=True):
-        cases = np.vstack([base, base + np.diag(end - base)[inputs.learnt]])
-        result = answer(model, roster.with_builds(cases - roster.points[0]))
-        values = np.stack([result.values[name][:, 0] for name in QUANTITIES], axis=-1)
-        if (is_mapped or roster.target_name(0)) and result.status[0, 0] == Status.OK:
-            values[result.status[:, 0] != Status.OK] = np.nan
-        change[inputs.learnt] = (values[1:] - values[0]).round(10)
-    return changes
+    model: Model
+    operating: OperatingPoints
+    matrix: CaseMatrix  # it has one point. With tolerances, its builds are the nominal one and both samples
+    has_tolerances: bool
+    samples: int
+    seed: int
+
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        operating: OperatingPoints,
+        samples: int,
+        seed: int = 0,
+        tolerances: Space | None = None,
+        tolerances_source: str = "the tolerances",
+    ) -> "SensitivityStudy":
+        """Checks that there is one point. Inputs vary as the tolerances say, or else over their training ranges."""
+        builds = BASELINE_ONLY
+        if tolerances:
+            drawing = {"count": 2 * samples, "baseline": True, "seed": seed, "method": "latin_hypercube"}
+            builds = InputTable.drawn(tolerances.model_copy(update=drawing), tolerances_source, model.machine)
+        matrix = CaseMatrix.of(model, builds, operating)
+        if len(matrix.points) > 1:
+            raise InputError(
+                f"{operating.points.source}: it has {len(matrix.points)} points, and a sensitivity study is at one "
+                "point. Keep only that one"
+            )
+        return cls(model, operating, matrix, tolerances is not None, samples, seed)
+
+    @property
+    def description(self) -> str:
+        """A sentence that says where the study is, and how the inputs vary."""
+        target = self.matrix.target_name(0)
+        held = f", at constant {target}" if target else ""
+        over = "their tolerances" if self.has_tolerances else "their training ranges"
+        return f"The study is at the point '{self.matrix.point_labels[0]}'{held}. The inputs vary over {over}."
+
+    def run(self) -> SensitivityResults:
+        """Returns the tables by input and by row, in SI units.
+
+        Inputs that the data cannot tell apart have one line together, and no derivative. If the point has a target,
+        the throttle moves to keep it. For the Sobol indices it does so to first order.
+        """
+        model, line, source = self.model, self.matrix.line, self.operating.points.source
+        nominal = require_baseline_points(model, self.matrix, source)
+        base = nominal.inputs[0, 0]
+        first, second = self._two_samples(base)
+        if np.array_equal(first, second):
+            raise InputError(f"{source}: it holds every input, so nothing varies. Remove the columns that should")
+
+        # On a map the throttle's range differs from speed to speed, and the corners of the box are no part of it.
+        is_on_map = line is not None and not line.fills_ranges and np.ptp(first[:, line.along]) > 0
+        keep_on_map = is_on_map and not self.has_tolerances
+        performance = self._performance_near(base)
+
+        def placed(values: np.ndarray) -> np.ndarray:
+            return self._onto_speed_lines(values) if keep_on_map else values
+
+        by_input, by_row = input_groups(model), row_groups(model)
+        columns = [group.columns for group in (*by_input, *by_row)]
+        indices = sobol_indices(lambda values: performance(placed(values)), first, second, columns).clip(max=1)
+        input_indices, row_indices = np.split(indices, [len(by_input)], axis=1)
+        at_low, at_high = self._changes_at_ends(base)
+        effects = {"derivative": self._derivatives(base), "at_low": at_low, "at_high": at_high}
+        effects["over_range"] = at_high - at_low
+        inputs = _table("input", by_input, effects, input_indices)
+        rows = _table("row", by_row, {}, row_indices)
+
+        remarks = [
+            f"These inputs moved together in the training data, so they are ranked together: {names}."
+            for names in inputs.filter("confounded")["input"].unique(maintain_order=True)
+        ]
+        if nominal.extrapolating.any():
+            remarks.append("The point itself lies outside the training data.")
+        return SensitivityResults(inputs, rows, remarks + self._remarks_on_draws(placed(first)))
+
+    def _two_samples(self, base: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns two independent samples (draw, input) about the point's inputs `base`."""
+        model, matrix, schedule = self.model, self.matrix, self.operating.schedule
+        if self.has_tolerances:
+            first, second = np.split(base + matrix.builds[1:] - matrix.baseline_build, 2)
+            return first, second
+        given = set(self.operating.points.columns)
+        if schedule:
+            given.update(schedule.columns)
+        is_held = np.array([name.lower() in given for name in model.inputs.names])
+        if matrix.line and matrix.target_name(0):
+            is_held[matrix.line.along] = True
+        groups = [group for group in input_groups(model) if not is_held[group.columns].any()]
+        count = len(groups)
+        unit = uniform(self.samples, 2 * max(count, 1), self.seed)
+        first = draw_cases(model, groups, unit[:, :count], base)
+        second = draw_cases(model, groups, unit[:, count : 2 * count], base)
+        return first, second
+
+    def _performance_near(self, base: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """Returns a function from inputs (case, input) to the QUANTITIES (case, quantity).
+
+        If the point has a target, each case slides along the tangent to the speed line at `base` until it meets it.
+        """
+        model, line, target = self.model, self.matrix.line, self.matrix.target_name(0)
+
+        def overall(values: np.ndarray) -> np.ndarray:
+            results = model.overall_mean(values)
+            return np.stack([results[name] for name in OVERALL], axis=-1)
+
+        if line is None or target is None:
+            return lambda values: overall(values)[:, IN_OVERALL]
+
+        held = OVERALL.index(target)
+        wanted = overall(base[None])[0, held]
+        by_throttle = model.jacobian(base[None], np.array([line.along]))[0, 0]
+        tangent = by_throttle / by_throttle[held]
+
+        def at_target(values: np.ndarray) -> np.ndarray:
+            results = overall(values)
+            results -= np.outer(results[:, held] - wanted, tangent)
+            results[:, held] = 0  # it is constant, and its round-off must not pass for variance
+            return results[:, IN_OVERALL]
+
+        return at_target
+
+    def _onto_speed_lines(self, values: np.ndarray) -> np.ndarray:
+        """Squeezes the throttle's whole training range between the ends of each case's speed line."""
+        inputs, line = self.model.inputs, self.matrix.line
+        assert line
+        fraction = (values[:, line.along] - inputs.low[line.along]) / line.extent
+        low, high = np.sort(line.ends_at(inputs.corrected_speed(values)), axis=0)
+        moved = values.copy()
+        moved[:, line.along] = low + fraction * (high - low)
+        return moved
+
+    def _derivatives(self, base: np.ndarray) -> np.ndarray:
+        """Returns the derivatives (input, quantity) at the point, with NaN for an input that was not learnt."""
+        inputs, matrix = self.model.inputs, self.matrix
+        jacobian = self.model.jacobian(base[None], np.flatnonzero(inputs.learnt), matrix.targets, matrix.line)[0]
+        derivatives = np.full((len(inputs.names), len(QUANTITIES)), np.nan)
+        derivatives[inputs.learnt] = jacobian[:, IN_OVERALL]
+        return derivatives
+
+    def _changes_at_ends(self, base: np.ndarray) -> np.ndarray:
+        """Returns the changes (2, input, quantity) as one input goes to its lowest and to its highest training value.
+
+        They are what a fleet would give. On a map the throttle stops at the ends of the point's speed line, and a
+        change that takes the point off that line is NaN.
+        """
+        model, matrix = self.model, self.matrix
+        inputs, line = model.inputs, matrix.line
+        training = inputs.at_inlet(model.training_inputs, base[INLET_COLUMNS])
+        ends = np.stack([training.min(axis=0), training.max(axis=0)])
+        is_map = line is not None and not line.fills_ranges
+        has_target = matrix.target_name(0) is not None
+        if line and is_map:
+            speed, positions = inputs.corrected_speed(base), ends[:, line.along]
+            is_on_line = line.status(speed, positions) == Status.OK
+            ends[:, line.along] = np.where(is_on_line, positions, np.sort(line.ends_at(speed)))
+
+        changes = np.full((2, len(inputs.names), len(QUANTITIES)), np.nan)
+        for change, end in zip(changes, ends, strict=True):
+            cases = np.vstack([base, base + np.diag(end - base)[inputs.learnt]])
+            prediction = predict_fleet(model, matrix.with_builds(cases - matrix.points[0]))
+            values = np.stack([prediction.values[name][:, 0] for name in QUANTITIES], axis=-1)
+            is_on_line = prediction.status[:, 0] == Status.OK
+            if (is_map or has_target) and is_on_line[0]:
+                values[~is_on_line] = np.nan
+            change[inputs.learnt] = (values[1:] - values[0]).round(10)
+        if line and has_target:
+            changes[:, line.along] = 0
+        return changes
+
+    def _remarks_on_draws(self, draws: np.ndarray) -> list[str]:
+        is_flagged, _ = self.model.flags(draws, self.matrix.line)
+        fraction = is_flagged.any(axis=1).mean()
+        if fraction <= MOST_FLAGGED_DRAWS:
+            return []
+        names = np.compress(is_flagged.mean(axis=0) > LEAST_FLAGGED_INPUT, self.model.inputs.names)
+        return [
+            f"{fraction:.0%} of the draws lie outside the training data, so the shares of the variance are doubtful. "
+            f"Check the values and units of {listing(names)}, or hold them with --points."
+        ]
 
 
-def variance_shares(
-    evaluate: Callable[[np.ndarray], np.ndarray], first: np.ndarray, second: np.ndarray, groups: list[np.ndarray]
+def sobol_indices(
+    function: Callable[[np.ndarray], np.ndarray], first: np.ndarray, second: np.ndarray, groups: list[np.ndarray]
 ) -> np.ndarray:
-    """(2, group, output): each group's share alone, and with its interactions.
+    """Returns the first-order and the total Sobol indices (2, group, output), by Saltelli's and Jansen's estimators.
 
-    Saltelli's and Jansen's estimators: each compares a sample with itself after one group was drawn again.
+    `function` maps (draw, input) to (draw, output). `first` and `second` are independent samples (draw, input), and
+    each group is an array of indices of inputs. Both estimators compare the first sample's results with those after
+    one group's values are taken from the second sample.
     """
-    a, b = evaluate(first), evaluate(second)
-    mean, variance = np.vstack([a, b]).mean(axis=0), np.vstack([a, b]).var(axis=0) + 1e-300
-    found: dict[bytes, list[np.ndarray]] = {}
+    of_first, of_second = function(first), function(second)
+    of_both = np.vstack([of_first, of_second])
+    mean, variance = of_both.mean(axis=0), of_both.var(axis=0) + 1e-300
+    variances = {}  # by group, because a row with a single input is the same group as that input
     for group in groups:
-        if group.tobytes() not in found:
-            mixed = first.copy()
-            mixed[:, group] = second[:, group]
-            change = np.zeros_like(a) if np.array_equal(mixed, first) else evaluate(mixed) - a
-            total = (change**2).mean(axis=0) / 2
-            found[group.tobytes()] = [((b - mean) * change).mean(axis=0).clip(0, total), total]
-    return np.stack([found[group.tobytes()] for group in groups], axis=1) / variance
+        if tuple(group) in variances:
+            continue
+        mixed = first.copy()
+        mixed[:, group] = second[:, group]
+        is_held = np.array_equal(mixed, first)
+        change = np.zeros_like(of_first) if is_held else function(mixed) - of_first
+        total = (change**2).mean(axis=0) / 2
+        first_order = ((of_second - mean) * change).mean(axis=0).clip(0, total)
+        variances[tuple(group)] = [first_order, total]
+    return np.stack([variances[tuple(group)] for group in groups], axis=1) / variance
+
+
+def _table(label: str, groups: list[Group], effects: dict[str, np.ndarray], indices: np.ndarray) -> pl.DataFrame:
+    """Returns a line for each quantity and group, with the largest total index first.
+
+    `effects` holds arrays (input, quantity), which are blank for a group of several inputs.
+    """
+    lines = []
+    for number, group in enumerate(groups):
+        for index, quantity in enumerate(QUANTITIES):
+            line: dict[str, object] = {"quantity": quantity, label: group.name}
+            for name, effect in effects.items():
+                line[name] = np.nan if group.is_confounded else effect[group.columns[0], index]
+            line["share"], line["total_share"] = indices[:, number, index]
+            line["confounded"] = group.is_confounded
+            lines.append(line)
+    table = pl.DataFrame(lines).fill_nan(None)
+    return table.sort(pl.col("quantity").cast(pl.Enum(QUANTITIES)), -pl.col("total_share"), maintain_order=True)

@@ -1,60 +1,91 @@
-"""Drawing cases from where a model was trained, keeping together the inputs that its data cannot tell apart."""
+"""Which inputs the training data cannot tell apart, and drawing new cases that keep those together."""
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
+from cnnfd.surrogate.inputs import INLET_COLUMNS
 from cnnfd.surrogate.model import Model
 
 LEAST_VARIANCE = 0.005  # of a combination of inputs, each of unit variance, that the data still resolves
-LEAST_LINK = 0.02
-TOGETHER = " + "
+LEAST_LINK = 0.02  # how much two inputs must have in common in the unresolved combinations to be grouped
 
 
-def input_groups(model: Model) -> list[np.ndarray]:
-    """The varied inputs, singly or, if some combination of them hardly varied in training, together."""
+class Group(NamedTuple):
+    """One input or blade row, or several that are confounded: they moved together in the training data."""
+
+    members: list[str]  # the names of the inputs, or of the rows
+    columns: np.ndarray  # the indices of all their inputs
+
+    @property
+    def name(self) -> str:
+        """What tables call the group."""
+        return " + ".join(self.members)
+
+    @property
+    def is_confounded(self) -> bool:
+        """Whether it has several members, whose effects cannot be told apart."""
+        return len(self.members) > 1
+
+
+def input_groups(model: Model) -> list[Group]:
+    """Returns the learnt inputs, each alone unless some combination of it with others hardly varied in training."""
     features = model.training_features
     standard = (features - features.mean(axis=0)) / features.std(axis=0)
-    energies, vectors = np.linalg.eigh(standard.T @ standard / len(standard))
-    unseen = vectors[:, energies < LEAST_VARIANCE]
-    count, group = connected_components(np.abs(unseen @ unseen.T) > LEAST_LINK, directed=False)
+    variances, combinations = np.linalg.eigh(standard.T @ standard / len(standard))
+    unresolved = combinations[:, variances < LEAST_VARIANCE]
+    count, group_of_feature = connected_components(np.abs(unresolved @ unresolved.T) > LEAST_LINK, directed=False)
     learnt = np.flatnonzero(model.inputs.learnt)
-    return [learnt[group == number] for number in range(count)]
-
-
-def named_groups(model: Model) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """The inputs that can be told apart, and the rows that can, each by its name."""
-    groups, names, owners = input_groups(model), np.array(model.inputs.names), np.array(model.rows_of_inputs)
-    members = np.array([np.isin(owners, owners[group]) for group in groups])
-    count, joined = connected_components(members @ members.T, directed=False)
-    rows = [np.concatenate([g for g, own in zip(groups, joined, strict=True) if own == n]) for n in range(count)]
-    by_input = {TOGETHER.join(names[group]): group for group in groups}
-    return by_input, {TOGETHER.join(dict.fromkeys(owners[group])): group for group in rows}
-
-
-def evident_groups(model: Model) -> list[np.ndarray]:
-    """As `input_groups`, less those that only look related for want of cases."""
-    groups, is_operating = [], ~model.is_build_input
-    for group in input_groups(model):
-        known = np.unique(model.training_inputs[:, group], axis=0)
-        rank = np.linalg.matrix_rank((known - known.mean(axis=0)) / (np.ptp(known, axis=0) + 1e-300), rtol=1e-4)
-        is_chance = len(known) < 2 * len(group) and rank == min(len(group), len(known) - 1)
-        # A few settings that recur with the operating point are a vane schedule.
-        is_scheduled = 2 * len(known) <= len(model.training_inputs) and is_operating[group].any()
-        groups += list(group[:, None]) if is_chance and not is_scheduled else [group]
+    groups = []
+    for number in range(count):
+        columns = learnt[group_of_feature == number]
+        groups.append(Group([model.inputs.names[index] for index in columns], columns))
     return groups
 
 
-def drawn(model: Model, groups: list[np.ndarray], unit: np.ndarray, base: np.ndarray) -> np.ndarray:
-    """(case, input), from (case, group) in the unit cube. A single input fills its range evenly.
+def row_groups(model: Model) -> list[Group]:
+    """Returns the learnt inputs by blade row. Confounded rows are joined, and an input of no row is alone."""
+    by_input, row_of_input = input_groups(model), np.array(model.rows_of_inputs)
+    is_in_same_rows = np.array([np.isin(row_of_input, row_of_input[group.columns]) for group in by_input])
+    count, joined = connected_components(is_in_same_rows @ is_in_same_rows.T, directed=False)
+    groups = []
+    for number in range(count):
+        columns = np.concatenate([by_input[index].columns for index in np.flatnonzero(joined == number)])
+        groups.append(Group(list(dict.fromkeys(row_of_input[columns].tolist())), columns))
+    return groups
 
-    A group takes a training case's values, since between them it may never have been.
+
+def deliberate_groups(model: Model) -> list[Group]:
+    """Returns `input_groups`, but splits up the inputs that only look confounded because there are few cases."""
+    groups = []
+    for group in input_groups(model):
+        size = len(group.columns)
+        known = np.unique(model.training_inputs[:, group.columns], axis=0)
+        rank = np.linalg.matrix_rank((known - known.mean(axis=0)) / (np.ptp(known, axis=0) + 1e-300), rtol=1e-4)
+        is_chance = len(known) < 2 * size and rank == min(size, len(known) - 1)
+        # A few settings that recur with the operating point are a vane schedule.
+        is_scheduled = 2 * len(known) <= len(model.training_inputs) and model.inputs.is_operating[group.columns].any()
+        if is_chance and not is_scheduled:
+            groups += [Group([name], np.array([index])) for name, index in zip(*group, strict=True)]
+        else:
+            groups.append(group)
+    return groups
+
+
+def draw_cases(model: Model, groups: list[Group], unit: np.ndarray, base: np.ndarray) -> np.ndarray:
+    """Maps random numbers (case, group) in the unit cube to inputs (case, input). Other inputs keep `base` (input,).
+
+    A single input fills its training range evenly. Confounded inputs take the values of one training case, because
+    the model has seen no others.
     """
     values = np.tile(base, (len(unit), 1))
-    seen = model.inputs.at_inlet(model.training_inputs, base[-2:])
-    for group, share in zip(groups, unit.T, strict=True):
-        if len(group) == 1:
-            values[:, group] = seen[:, group].min() + share[:, None] * np.ptp(seen[:, group])
+    training = model.inputs.at_inlet(model.training_inputs, base[INLET_COLUMNS])
+    for group, fraction in zip(groups, unit.T, strict=True):
+        known = training[:, group.columns]
+        if group.is_confounded:
+            distinct = np.unique(known, axis=0)
+            values[:, group.columns] = distinct[(fraction * len(distinct)).astype(int)]
         else:
-            known = np.unique(seen[:, group], axis=0)
-            values[:, group] = known[(share * len(known)).astype(int)]
+            values[:, group.columns] = known.min() + fraction[:, None] * np.ptp(known)
     return values
