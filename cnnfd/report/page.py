@@ -51,7 +51,7 @@ def evaluation_page(evaluation: Evaluation, record: dict[str, Any]) -> str:
     overall = Section(
         "Overall performance",
         f"MAE % and range % are relative to the baseline case ({model.record['baseline']}), and the range is the "
-        "whole dataset's. 90 % ± is the interval's mean half-width, and Covers is the fraction of CFD values inside it.",
+        "whole dataset's. 90 % ± is the interval's mean half-width. Covers is the fraction of CFD values inside it.",
         [picture(partial(plots.parity, evaluation=evaluation), 5.2, "Each point is a case.")],
         summary.headline(evaluation.metrics),
         _details(evaluation.metrics),
