@@ -50,6 +50,7 @@ def distributions(figure: Figure, evaluation: Evaluation, case: int) -> None:
         baseline = evaluation.model.baseline[key]
         level, name = key
         places = places_of(evaluation.model.machine, level)[level]
+        factor: float | np.ndarray
         if name == "pressure_ratio":
             factor, measure = 100 / baseline, ", %"
         elif name == "loss_coefficient":
