@@ -40,11 +40,11 @@ def report_changes(scratch: Path) -> None:
     model, dataset = cnnfd.Model.load(scratch / "modal"), cnnfd.Dataset.open(ARCHIVE)
     unseen = dataset.take(np.flatnonzero(~model.has_seen(dataset)))
     values, truth = model.read_solved(unseen).values, unseen.mean_line().overall()
-    (predicted, margins), is_pair = model.overall(values), ~np.eye(len(values), dtype=bool)
+    (predicted, half_widths), is_pair = model.overall(values), ~np.eye(len(values), dtype=bool)
     share = model.change_width_ratio(np.repeat(values[:, None], len(values), axis=1), values)
     for name in ("mass_flow", "polytropic_efficiency"):
         error = predicted[name] - truth[name]
-        is_covered = np.abs(error[:, None] - error) <= margins[name][:, None] * share
+        is_covered = np.abs(error[:, None] - error) <= half_widths[name][:, None] * share
         print(f"  differences in {name}: covered {is_covered[is_pair].mean():.0%}")
 
 

@@ -1,16 +1,19 @@
-"""The three studies, with each tool trained on the same cases and scored on the same others.
+"""The studies, with each tool trained on the same cases and scored on the same others.
 
 Each run's answers are kept in SCRATCH, and a run that is there already is not repeated. Delete its .npz file to do so.
 """
 
 import argparse
 import os
+import resource
 import shutil
+import subprocess
 import time
 from functools import partial
 from pathlib import Path
 from unittest import mock
 
+import h5py
 import numpy as np
 import peers
 import torch
@@ -44,8 +47,11 @@ def answer_of(model: cnnfd.Model, test: cnnfd.Dataset, converged: bool = True) -
     return peers.Answer(prediction.performance.to_dict(), prediction.fields, converged)
 
 
-def ours(training: cnnfd.Dataset, test: cnnfd.Dataset, budget: float, **options) -> peers.Answer:
-    """A network is stopped after the epoch in which its budget runs out."""
+def ours(training: cnnfd.Dataset, test: cnnfd.Dataset, budget: float, scratch: bool = False, **options) -> peers.Answer:
+    """Fine-tunes where the study has an earlier model, unless `scratch` is set.
+
+    A network is stopped after the epoch in which its budget runs out.
+    """
     deadline, is_finished, converged = time.process_time() + budget, Trainer._is_finished, True
 
     def is_finished_or_late(trainer: Trainer) -> bool:
@@ -53,19 +59,38 @@ def ours(training: cnnfd.Dataset, test: cnnfd.Dataset, budget: float, **options)
         converged = is_finished(trainer)
         return converged or (bool(trainer.history) and time.process_time() > deadline)
 
-    folder = training.path.with_name("-".join(options.values()))
+    folder = training.path.with_name("-".join(options.values()) + ("-scratch" if scratch else ""))
     shutil.rmtree(folder, ignore_errors=True)  # a resumed run would hide some of its cost
     with mock.patch.object(Trainer, "_is_finished", is_finished_or_late):
-        if earlier := EARLIER.get(training.path.parent.name):
+        earlier = EARLIER.get(training.path.parent.name)
+        if earlier and not scratch:
             model = cnnfd.finetune(folder.parents[1] / earlier / folder.name, training.path, output=folder)
         else:
             model = cnnfd.train(training.path, output=folder, **options)
     return answer_of(model, test, converged)
 
 
+def released(python: str, method: str, training: cnnfd.Dataset, test: cnnfd.Dataset, budget: float) -> peers.Answer:
+    """Trained from scratch by the cnnfd 0.1.0 that `python` has. Today's code gives a stored model's own answers."""
+    data, folder = training.path.with_name("format-1.h5"), training.path.with_name(f"{method}-0.1.0")
+    with h5py.File(shutil.copy(training.path, data), "r+") as file:
+        file.attrs["format_version"] = 1  # a dataset of format 2 only adds checksums to it
+    shutil.rmtree(folder, ignore_errors=True)
+    command = [python, "-P", "-m", "cnnfd", "train", data, "-o", folder, "--method", method]
+    subprocess.run(command, check=True, env=os.environ | {"OMP_NUM_THREADS": "1"}, stdout=subprocess.DEVNULL)
+    return answer_of(cnnfd.Model.load(folder), test)
+
+
+def processor_seconds() -> float:
+    """Of this process, and of those that it has started and waited for."""
+    return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
 TOOLS = {
     "modal": partial(ours, method="modal"),
     "unet": partial(ours, method="unet"),
+    "modal-scratch": partial(ours, method="modal", scratch=True),
+    "unet-scratch": partial(ours, method="unet", scratch=True),
     "paper": partial(ours, method="unet", recipe="paper"),
     "podi": peers.podi,
     "fno": peers.fno,
@@ -96,17 +121,23 @@ def main() -> None:
     parser.add_argument("--studies", nargs="+", choices=[*NAMES, THIRD_MAP], default=[*NAMES, THIRD_MAP])
     parser.add_argument("--tools", nargs="+", choices=TOOLS, default=list(TOOLS))
     parser.add_argument("--minutes", type=float, default=20, help="each run's budget of processor time")
+    parser.add_argument("--release", metavar="PYTHON", help="also score the cnnfd 0.1.0 that this Python has")
     options = parser.parse_args()
+    tools = {name: TOOLS[name] for name in options.tools}
+    if options.release:
+        tools |= {f"{method}-0.1.0": partial(released, options.release, method) for method in ("modal", "unet")}
     one_core()
     for study in options.studies:
         training, test = split(study, options.scratch)
         print(f"{study}: {len(training)} cases to learn from, {len(test)} to predict")
-        for tool in options.tools:
+        for tool, answer in tools.items():
+            if tool.endswith("-scratch") and study not in EARLIER:
+                continue
             if not (path := options.scratch / study / f"{tool}.npz").exists():
-                start = time.process_time()
-                overall, fields, converged = TOOLS[tool](training, test, 60 * options.minutes)
+                start = processor_seconds()
+                overall, fields, converged = answer(training, test, 60 * options.minutes)
                 kept = {name: overall[name] for name in peers.SCALARS} | ({} if fields is None else {"fields": fields})
-                np.savez(path, **kept, core_seconds=round(time.process_time() - start), converged=converged)
+                np.savez(path, **kept, core_seconds=round(processor_seconds() - start), converged=converged)
             with np.load(path) as kept:
                 line = scores(peers.Answer(kept, kept.get("fields"), kept["converged"]), test)
                 print(

@@ -12,6 +12,8 @@ from studies import NAMES, one_core, scores, split
 
 import cnnfd
 from cnnfd.pool import Pool
+from cnnfd.surrogate.examples import MachineCases
+from cnnfd.surrogate.method import Context
 from cnnfd.surrogate.modal.method import Modal
 
 START, ADDED, SEEDS = 20, (10, 30), 6
@@ -20,10 +22,9 @@ SCORED = ("mass_flow", "efficiency", "Vx")
 
 def errors(model: cnnfd.Model, known: cnnfd.Dataset, test: cnnfd.Dataset) -> list[float]:
     """Of modal fitted to the known cases. Intervals are not needed, which saves the cross-validation."""
-    frame = model.encoder
-    values = frame.ask(
-        Modal.fit(frame.problem, frame.examples(known), None, Pool(1)), frame.inputs.measure(test).values, "fields"
-    ).values
+    encoder, examples = model.encoder, model.encoder.examples(known)
+    method = Modal.fit(MachineCases(encoder.problem, examples, examples[:0], examples[:1]), Context(pool=Pool(1)))
+    values = encoder.predict(method, model.read_solved(test).values, "fields").values
     fields = np.stack([value for (level, _), value in values.items() if level == "field"], axis=1)
     line = scores(peers.Answer({name: values["overall", name] for name in peers.SCALARS}, fields, True), test)
     return [line[name] for name in SCORED]
