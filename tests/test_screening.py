@@ -134,6 +134,7 @@ def test_fine_tuning_screens_its_cases_too(models, tmp_path):
     assert [case["case"] for case in model.record["set_aside"]] == ["case4"]
 
 
-@pytest.mark.parametrize("study", ["design", "off_design", "transfer"])
-def test_no_clean_case_is_set_aside_even_near_stall_or_choke(study, tmp_path):
-    assert set_aside(cnnfd.merge([ROOT / "jobs/studies" / study / "data"], output=tmp_path / "all.h5")) == {}
+@pytest.mark.parametrize(("study", "test"), [("design", []), ("off_design", []), ("transfer", "build_000[67]-*")])
+def test_no_clean_case_is_set_aside_even_near_stall_or_choke(study, test, tmp_path):
+    dataset = cnnfd.merge([ROOT / "jobs/studies" / study / "data"], test=test, output=tmp_path / "all.h5")
+    assert set_aside(dataset) == {}

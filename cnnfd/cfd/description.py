@@ -23,7 +23,7 @@ class Description(NamedTuple):
     remarks: list[str]  # what to check in the draft, or why there is none
 
 
-def described(zones: list[Zone], files: Files) -> Description:
+def describe(zones: list[Zone], files: Files) -> Description:
     """Describe a solution's zones, and draft a machine file. `files` is what the user has said about reading it."""
     lines = [f"Zones: {len(zones)}. Nodes: {sum(zone.mesh.node_count for zone in zones):,}."]
     lines += [f"  {zone.name}: {_mesh_summary(zone)}" for zone in zones[:MOST_ZONES]]

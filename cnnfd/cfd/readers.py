@@ -44,11 +44,6 @@ def format_of(path: Path) -> Format:
     raise unsupported_format(path)
 
 
-def kind_of(path: Path) -> str:
-    """Return the name of a file's format, such as 'CGNS (HDF5)'."""
-    return format_of(path).name
-
-
 def read(path: Path, files: Files, use: Callable[..., Result], *arguments: Any) -> Result:
     """Open a solution, and return the result of calling `use(zones, *arguments)` while it is open.
 

@@ -1,3 +1,5 @@
+"""The job `demo`, which runs the main jobs on the example that comes with cnnfd."""
+
 from __future__ import annotations
 
 from dataclasses import KW_ONLY
@@ -35,6 +37,7 @@ class Demo:
 
 
 def run(settings: Demo) -> pl.DataFrame:
+    """Runs each step, and gives the predictions for the example's CFD files beside their own results."""
     import polars as pl
 
     from cnnfd.aero.performance import HEADLINE
@@ -83,6 +86,7 @@ def _copy_example(settings: Demo) -> None:
 
 
 def show(settings: Demo, performance: pl.DataFrame) -> None:
+    """Prints those predictions, and where the report is."""
     from cnnfd.commands.evaluate import REPORT
     from cnnfd.report.summary import predictions
     from cnnfd.workflow import terminal

@@ -1,3 +1,5 @@
+"""The job `finetune`, which adapts a model to new cases."""
+
 from __future__ import annotations
 
 from dataclasses import KW_ONLY

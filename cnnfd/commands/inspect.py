@@ -69,16 +69,16 @@ def run(settings: Inspect) -> Contents:
 
 def _of_solution(settings: Inspect) -> Contents:
     from cnnfd.aero.machine import Files, FilesOnly
-    from cnnfd.cfd.description import described
-    from cnnfd.cfd.readers import kind_of, read
+    from cnnfd.cfd.description import describe
+    from cnnfd.cfd.readers import format_of, read
     from cnnfd.data.yaml_file import read_yaml
 
     files = read_yaml(settings.machine, FilesOnly).files if settings.machine else Files()
     try:
-        lines, machine, remarks = read(settings.path, files, described, files)
+        lines, machine, remarks = read(settings.path, files, describe, files)
     except InputError as error:
         raise InputError(f"{settings.path}: {error}") from None
-    summary = [f"{settings.path}: {kind_of(settings.path)}", *lines]
+    summary = [f"{settings.path}: {format_of(settings.path).name}", *lines]
     if not machine:
         return Contents("\n".join([*summary, *remarks]))
     draft = _as_yaml(machine, [f"A draft from {settings.path.name}. Check it.", *remarks])
@@ -131,6 +131,7 @@ def _worst(check: pl.Series) -> str:
 
 
 def _of_model(folder: Path) -> Contents:
+    from cnnfd.surrogate.inputs import INLET_COLUMNS
     from cnnfd.surrogate.model import Model
 
     model = Model.load(folder)
@@ -139,7 +140,7 @@ def _of_model(folder: Path) -> Contents:
         f"{folder}: a {record['method']} model of {len(model.training_inputs)} cases, "
         f"with the baseline {record['baseline']}."
     ]
-    lines += [_layout(model.machine), *_ranges(inputs.names[:-2], inputs.low, inputs.high)]
+    lines += [_layout(model.machine), *_ranges(inputs.names[: INLET_COLUMNS.start], inputs.low, inputs.high)]
     return Contents("\n".join([*lines, f"Written by cnnfd {record.get('cnnfd_version')}, with seed {record['seed']}."]))
 
 

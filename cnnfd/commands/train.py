@@ -1,3 +1,5 @@
+"""The job `train`, and what `finetune` shares with it."""
+
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, asdict, fields, replace

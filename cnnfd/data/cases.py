@@ -25,7 +25,7 @@ ROUNDING = 1e-3  # relative: two rows whose inputs differ by less may be one cas
 
 
 class InputName(NamedTuple):
-    """An operating condition has no row, a build variable a row, and geometry a section as well."""
+    """The parts of QUANTITY.ROW.SECTION. An operating condition has no row, and only geometry has a section."""
 
     quantity: str
     row: str | None = None
@@ -36,6 +36,7 @@ class InputName(NamedTuple):
 
     @classmethod
     def parse(cls, name: str, machine: Machine) -> "InputName":
+        """Splits a name into its parts, with the row spelt as the machine spells it. Refuses an unknown row."""
         quantity, *rest = (part.strip() for part in name.split("."))
         if not rest:
             return cls(name.lower() if name.lower() in ("rpm", EXIT_FLOW, *INLET) else name)
@@ -71,9 +72,12 @@ class Cases:
         return len(self.labels)
 
     def column(self, name: str) -> np.ndarray:
+        """The values (case,) of the input with this name."""
         return self.values[:, self.names.index(name)]
 
     def take(self, rows: Sequence[int] | np.ndarray) -> "Cases":
+        """The cases with these indices."""
+
         def pick(column: list[str]) -> list[str]:
             return [column[row] for row in rows]
 
@@ -120,6 +124,7 @@ def _check_shared_files(table: Table, cases: Cases, paths: list[Path]) -> None:
 
 
 def input_columns(table: Table) -> list[str]:
+    """The table's columns that are inputs: all but the labels, files, splits, groups and notes."""
     columns = [name for name in table.cells.columns if name.lower() not in BOOKKEEPING and not _is_note(name)]
     if len(columns) > MAX_INPUTS:
         raise table.refusal(f"there are {len(columns)} inputs, and the limit is {MAX_INPUTS}. Remove some")
@@ -131,10 +136,12 @@ def _is_note(column: str) -> bool:
 
 
 def notes_of(table: Table) -> dict[str, list[str]]:
+    """The text of each note.NAME column, which is carried along to the results."""
     return {"note." + name[5:]: table.text(name) for name in filter(_is_note, table.cells.columns)}
 
 
 def cases_of(table: Table, machine: Machine) -> Cases:
+    """The table's cases. Refuses a cell that is no number, and a speed or an inlet condition that is impossible."""
     columns = input_columns(table)
     names: dict[str, str] = {}
     for column in columns:

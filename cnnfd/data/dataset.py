@@ -43,7 +43,7 @@ BYTES_AT_ONCE = 2_000_000  # of fields: HDF5 takes longer to start a write than 
 
 @dataclass(frozen=True)
 class Dataset:
-    """Everything but the fields, which stay in the file until they are asked for."""
+    """Solved cases of one machine. Their fields stay in the file until they are asked for."""
 
     path: Path
     machine: Machine
@@ -56,6 +56,7 @@ class Dataset:
 
     @classmethod
     def open(cls, path: Path | str) -> "Dataset":
+        """Reads a dataset's file, which this or any earlier release wrote. Refuses a damaged one."""
         path = Path(path)
         with _reading(path) as file:
             require_readable_version(path, int(file.attrs["format_version"]))
@@ -66,8 +67,8 @@ class Dataset:
             notes = {name: text(f"notes/{index}") for index, name in enumerate(text("note_names"))}
             cases = Cases(text("cases"), text("input_names"), file["inputs"][()], text("split"), text("group"), notes)
             checks = file["checks"][()]
-            if not file.attrs.get("blank_checks"):
-                checks[:, CHECKS.index("gas_mismatch")] = np.nan  # cnnfd 0.1.0 gave a number, tested or not
+            if file.attrs["format_version"] == 1:
+                checks[:, CHECKS.index("gas_mismatch")] = np.nan  # it held a number, tested or not
             dataset = cls(
                 path,
                 Machine.model_validate_json(file.attrs["machine"]),
@@ -94,6 +95,7 @@ class Dataset:
         return len(self.cases)
 
     def take(self, rows: Sequence[int] | np.ndarray) -> "Dataset":
+        """The cases with these indices."""
         rows = np.asarray(rows, int)
         return replace(
             self,
@@ -105,7 +107,7 @@ class Dataset:
         )
 
     def fields(self) -> np.ndarray:
-        """(case, variable, plane, span, pitch)"""
+        """Reads the flow on the planes: (case, variable, plane, span, pitch), in SI units."""
         with _reading(self.path) as file:
             stored = file["fields"]
             fields = np.empty((len(self), *stored.shape[1:]), np.float32)
@@ -114,7 +116,7 @@ class Dataset:
             return fields
 
     def flows(self) -> Iterator[dict[str, np.ndarray]]:
-        """One case at a time, as `write_dataset` takes them."""
+        """Reads one case at a time, in the form that `write_dataset` takes."""
         with _reading(self.path) as file:
             stored = file["fields"]
             for index, (edges, checks) in enumerate(zip(self.annulus.edges, self.checks, strict=True)):
@@ -137,15 +139,17 @@ class Dataset:
         return fields
 
     def require_cfd(self) -> None:
+        """Refuses a file of predicted fields."""
         if self.record.get("predicted"):
             raise InputError(f"{self.path}: it holds predictions, which must not pass for CFD. Name another dataset")
 
     @property
     def linked(self) -> list[Path]:
-        """The grids and pieces that its solutions drew on."""
+        """The further files that its solutions refer to, such as their grids."""
         return sorted({Path(one["path"]) for stamps in self.record.get("linked", {}).values() for one in stamps})
 
     def require_layout(self, machine: Machine, owner: str) -> None:
+        """Refuses other rows, another gas or another grid than those of `machine`. `owner` says whose that is."""
         for name, theirs in machine.layout().items():
             if self.machine.layout()[name] != theirs:
                 raise InputError(
@@ -153,7 +157,7 @@ class Dataset:
                 )
 
     def require_planes(self, machine: Machine, annulus: Annulus, owner: str, other_cure: str = "") -> None:
-        """At the same stations as another's, or else in the same places."""
+        """Refuses planes that were cut elsewhere than those of `machine`, whose `annulus` says where they lie."""
         if self.machine.stations == machine.stations:
             return
         ours, theirs = (one.edges[:, 0].mean(axis=-1) for one in (self.annulus, annulus))
@@ -168,14 +172,16 @@ class Dataset:
 
     @property
     def inlet(self) -> np.ndarray:
-        """(case, 2): the measured total pressure and temperature."""
+        """The measured total pressure in Pa and total temperature in K at the inlet, as an array (case, 2)."""
         return self.integrals[:, 1:3, 0]
 
     @property
     def rpm(self) -> np.ndarray:
+        """The physical speeds (case,), without their sign."""
         return np.abs(self.cases.column("rpm"))
 
     def mean_line(self) -> MeanLine:
+        """The plane integrals, as the object that computes performance from them."""
         return MeanLine(self.machine, self.integrals, self.annulus.mean_radius, self.rpm)
 
     def quantities(self, fields: bool = False) -> Quantities:
@@ -208,11 +214,12 @@ class Dataset:
 
 
 def field_bytes(machine: Machine) -> int:
-    """Of one case."""
+    """The size of one case's fields."""
     return 4 * len(VARIABLES) * len(machine.planes) * machine.grid.span * machine.grid.pitch
 
 
 def is_dataset(path: Path) -> bool:
+    """Whether the file is a cnnfd dataset that can be opened."""
     try:
         with _reading(path):
             return True
@@ -316,7 +323,6 @@ def _write(
         file.attrs.update(
             format=FORMAT,
             format_version=FORMAT_VERSION,
-            blank_checks=True,
             machine=machine.model_dump_json(),
             machine_checksum=zlib.crc32(machine.model_dump_json().encode()),  # HDF5 keeps none of text
             record=json.dumps(record),

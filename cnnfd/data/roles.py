@@ -50,6 +50,8 @@ LEAST_TURNING = 1.5  # degrees over a vane's range: clearance and roughness chan
 
 
 class Role(NamedTuple):
+    """What an input is, and which row it belongs to, if any."""
+
     kind: str  # one of KINDS
     row: str | None = None
 
@@ -108,7 +110,8 @@ def find_roles(columns: Mapping[str, np.ndarray], line: MeanLine, declared: Mapp
     roles = {name: declared.get(name) or stated_role(name, line.machine) for name in columns}
     unstated = [name for name in columns if name not in declared and roles[name].kind == "operating"]
     for name in list(unstated):
-        if kind := _inlet_or_bleed(columns[name], flow, is_of_bleed="." in name):
+        kind = _inlet_or_bleed(columns[name], flow, is_of_bleed="." in name)
+        if kind:
             roles[name] = Role(kind)
             unstated.remove(name)
 
@@ -172,7 +175,7 @@ class _Solutions:
 def _inlet_or_bleed(values: np.ndarray, flow: _Solutions, is_of_bleed: bool) -> str | None:
     """The kind of an input that is a condition at the inlet or a bleed's flow. None for any other."""
     for kind, measured in zip(INLET_KINDS, flow.inlet.T, strict=True):
-        # Loss ahead of the inlet plane makes its pressure follow the mass flow a little, hence the wider margin.
+        # Loss ahead of the inlet plane makes its pressure follow the mass flow a little, hence the wider allowance.
         if np.ptp(measured) > 10 * RESOLUTION * measured.mean() and _misfit(values, measured) < FOLLOWS:
             return kind
     if np.ptp(flow.inlet_swirl) > LEAST_TURNING and _misfit(values, flow.inlet_swirl) < FOLLOWS:

@@ -16,6 +16,8 @@ from cnnfd.errors import InputError, listing, notify
 
 
 class Statistic(NamedTuple):
+    """A summary that people type under a table."""
+
     labels: str  # a pattern, with the words of Excel in a few other languages
     formulas: list[Callable[[np.ndarray], Any]]
     may_be_a_name: bool  # whether real rows often have such a label

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cnnfd.data.cases import EXIT_FLOW
 from cnnfd.data.dataset import Dataset
 from cnnfd.errors import listing
 from cnnfd.pool import Pool, one_thread
@@ -24,13 +25,17 @@ from cnnfd.surrogate.plane_errors import PlaneErrors, plane_outputs, tuned_kerne
 DOUBTFUL = 4.0  # an error above this is looked into
 EXPLAINED = 3.0  # other inputs explain a flow if they divide its error by this much
 DECISIVE = 15.0  # and raise its log-likelihood by this much
+OVERWHELMING = 14.0  # a rise on every plane that settles it, however the cases around it err
 INEXPLICABLE = 10.0  # times the error of the cases nearby
+EXTREME = 0.1  # the share of the cases at each end of the exit's corrected flow, where the flow may change its nature
+EXTREME_ALLOWANCE = 3.0  # how much larger their errors may be
 FAR = 6.0  # median absolute deviations of an input's distinct values, which is 4 standard deviations
+ABSURD = 12 * UNIFORM_RANGE  # a feature that lies so many ranges from the others
 GAP = 0.25  # of the range of an input's other values; chance gives wider gaps among fewer than 50
 FEWEST_VALUES = 5  # distinct ones, for any of them to count as far
 LONE_SHARE = 0.03  # of the cases
 FEWEST_TRUSTED = 8
-MOST_DOUBTFUL = 0.1  # of the cases
+TRIMMED, MOST_DOUBTFUL = 0.06, 0.1  # of the cases
 MOST_AT_ONCE = 1000  # cases, since the time grows with their cube
 TRIAL_FEATURES = np.linspace(-1.9, 1.9, 25)  # an input's range and a little more
 REFINEMENTS = (1.0, 0.5, 0.1, 0.01, 0.001)  # the reach of each further search about the best value so far
@@ -58,8 +63,9 @@ class Verdict(NamedTuple):
     """What the trusted cases make of one that is held out."""
 
     error: float
-    error_nearby: float  # that of the trusted cases most like it
-    slip: str | None  # the mistake in the table that would explain it
+    error_nearby: float  # what is usual for the trusted cases most like it
+    slip: str | None  # the mistake that would explain it
+    is_certain: bool  # that it was made
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,7 @@ class Screening:
     unit: np.ndarray  # (feature,): the change in a value that makes its feature one larger
     is_far: np.ndarray  # (case, feature): so far from the other values that it sets no range
     is_apart: np.ndarray  # (case, feature): far, or beyond a wide gap
+    is_extreme: np.ndarray  # (case,): among those nearest to stall or to choke
     outputs: list[np.ndarray]  # for each row's exit plane, (case, output)
     pool: Pool
 
@@ -96,6 +103,8 @@ class Screening:
         unit = np.where(high > low, high - low, np.ptp(values, axis=0) / 10) / UNIFORM_RANGE
         features = (corrected[:, inputs.learnt] - (low + high) / 2) / unit
         baseline = (inputs.corrected(inputs.baseline[None])[0, inputs.learnt] - (low + high) / 2) / unit
+        exit_flow = dataset.mean_line().overall()[EXIT_FLOW]
+        nearest_stall, nearest_choke = np.quantile(exit_flow, [EXTREME, 1 - EXTREME])
         outputs = plane_outputs(encoder.examples(dataset), encoder.problem)
         return cls(
             encoder.problem,
@@ -106,6 +115,7 @@ class Screening:
             unit,
             is_far,
             is_apart,
+            (exit_flow < nearest_stall) | (exit_flow > nearest_choke),
             outputs,
             pool,
         )
@@ -119,11 +129,11 @@ class Screening:
         planes = self._planes(apart, self._kernels(apart)) if apart else []
         slips = {case: self._verdict(case, planes).slip for case in apart}
         bad = {case: slip for case, slip in slips.items() if slip}
-        doubtful = self._with_doubtful(list(bad), self._kernels(list(bad)))
-        if len(doubtful) > len(bad):
-            # Kernels that were tuned on bad cases take much for noise, and hide the lesser ones.
-            kernels = self._kernels(doubtful)
-            bad |= self._judged(self._with_doubtful(doubtful, kernels), kernels)
+        # Kernels that were tuned on bad cases take their errors for noise, and so hide them. The worst cases are
+        # therefore held out however small their errors seem, and the kernels are tuned again.
+        trimmed = self._with_worst(list(bad), self._kernels(list(bad)), TRIMMED, above=0)
+        kernels = self._kernels(trimmed)
+        bad |= self._judged(self._with_worst(trimmed, kernels, MOST_DOUBTFUL, above=DOUBTFUL), kernels)
         return {self.labels[case]: cause for case, cause in sorted(bad.items())}
 
     def _kernels(self, held_out: list[int]) -> list[Hyperparameters]:
@@ -138,14 +148,17 @@ class Screening:
         pairs = zip(self.outputs, kernels, strict=True)
         return [PlaneErrors.fit(self.features[trusted], outputs[trusted], kernel) for outputs, kernel in pairs]
 
-    def _with_doubtful(self, held_out: list[int], kernels: list[Hyperparameters]) -> list[int]:
-        """Adds the cases with large leave-one-out errors, worst first, since they also spoil their neighbours'."""
+    def _with_worst(self, held_out: list[int], kernels: list[Hyperparameters], share: float, above: float) -> list[int]:
+        """Adds up to a `share` of the cases, of those whose leave-one-out error is `above` a limit.
+
+        The worst go first, since they also spoil their neighbours' errors.
+        """
         count = len(self.labels)
-        most = min(len(held_out) + max(int(MOST_DOUBTFUL * count), 3), count - FEWEST_TRUSTED)
+        most = min(len(held_out) + max(int(share * count), 3), count - FEWEST_TRUSTED)
         while len(held_out) < most:
             errors = np.max([plane.left_out for plane in self._planes(held_out, kernels)], axis=0)
             worst = np.argsort(-errors)[: min(most - len(held_out), 1 + count // 100)]
-            worst = worst[errors[worst] > DOUBTFUL]
+            worst = worst[errors[worst] > above]
             if not len(worst):
                 break
             held_out = held_out + self._all_but(held_out)[worst].tolist()
@@ -154,21 +167,25 @@ class Screening:
     def _judged(self, held_out: list[int], kernels: list[Hyperparameters]) -> dict[int, str]:
         """The bad ones among these cases, with their causes."""
         planes = self._planes(held_out, kernels)
-        verdicts = {case: self._verdict(case, planes) for case in held_out}
+        verdicts = {case: self._verdict(case, planes) for case in held_out if self._is_doubtful(case, planes)}
         explained = [case for case, verdict in verdicts.items() if verdict.slip]
         causes = {}
-        for case in held_out:
-            if case in explained or verdicts[case].error > INEXPLICABLE:
+        for case, verdict in verdicts.items():
+            if not verdict.is_certain and (verdict.slip or verdict.error > INEXPLICABLE):
                 # Now with the others back in, so that cases near stall or choke can vouch for their neighbours.
                 verdict = self._verdict(case, self._planes([case, *explained], kernels))
-                if verdict.slip:
-                    causes[case] = verdict.slip
-                elif verdict.error > INEXPLICABLE * verdict.error_nearby:
-                    causes[case] = (
-                        f"its flow is {verdict.error:.0f} times as far from the prediction as is usual, "
-                        "so it may be unconverged, or a solution of something else"
-                    )
+            if verdict.slip:
+                causes[case] = verdict.slip
+            elif verdict.error > INEXPLICABLE * verdict.error_nearby:
+                causes[case] = (
+                    f"its flow is {verdict.error:.0f} times as far from the prediction as is usual, "
+                    "so it may be unconverged, or a solution of something else"
+                )
         return causes
+
+    def _is_doubtful(self, case: int, planes: list[PlaneErrors]) -> bool:
+        errors, _ = self._fits(case, self.features[[case]], planes)
+        return bool(errors.max() > DOUBTFUL or self.is_far[case].any())
 
     def _verdict(self, case: int, planes: list[PlaneErrors]) -> Verdict:
         own_errors, own_likelihoods = self._fits(case, self.features[[case]], planes)
@@ -176,14 +193,20 @@ class Screening:
         nearby = max(planes[own_errors.argmax()].error_near(self.features[case]), 1.0)
         trial = self._best_trial(case, planes)
         errors, likelihoods = self._fits(case, trial.features[None], planes)
+        trial_error, gain = errors.max(), likelihoods.sum() - own_likelihoods.sum()
+        is_certain = False
         if self.is_far[case].any():
             # So little can be predicted at a far value that the case's own error says nothing.
-            is_explained = errors.max() < DOUBTFUL * nearby
+            is_absurd = np.abs(self.features[case]).max() > ABSURD
+            is_explained = trial_error < nearby * (INEXPLICABLE if is_absurd else DOUBTFUL)
         else:
+            nearby *= EXTREME_ALLOWANCE if self.is_extreme[case] else 1
             small_enough = max(min(own_error / EXPLAINED, DOUBTFUL), own_error / INEXPLICABLE)
-            is_explained = own_error > DOUBTFUL * nearby and errors.max() < small_enough
-        is_decisive = likelihoods.sum() - own_likelihoods.sum() > DECISIVE
-        return Verdict(own_error, nearby, self._slip(case, trial) if is_explained and is_decisive else None)
+            is_certain = own_error > max(DOUBTFUL, 1.5 * trial_error) and gain > OVERWHELMING * len(planes)
+            is_certain &= trial_error < INEXPLICABLE
+            is_explained = is_certain or (own_error > DOUBTFUL * nearby and trial_error < small_enough)
+        slip = self._slip(case, trial) if is_explained and gain > DECISIVE else None
+        return Verdict(own_error, nearby, slip, bool(is_certain))
 
     def _fits(self, case: int, features: np.ndarray, planes: list[PlaneErrors]) -> np.ndarray:
         """(2, plane, trial): the case's error and log-likelihood if it had each of `features` (trial, feature)."""

@@ -86,6 +86,8 @@ BLEND_NAMES = ("blend_loss", "blend_codes", "blend_profiles", "blend_wakes")  # 
 
 @dataclass(frozen=True)
 class Modal(Method):
+    """The fitted processes and modes. The top of this file describes the steps, and `Method` the members."""
+
     problem: Problem
     causes: Causes
     leakage: Leakage
