@@ -13,19 +13,23 @@ import polars as pl
 
 import cnnfd
 from cnnfd.aero.performance import HEADLINE
+from cnnfd.data.sampling import OFFSET
 from cnnfd.data.table import write_csv
 
 JOBS = Path(__file__).resolve().parent
+EXAMPLE = Path(cnnfd.__file__).with_name("example")
 COMPRESSORS = {
     "off_design": "three-stage",
     "design": "three-stage",
     "third_map": "three-stage",
     "transfer": "two-stage",
+    "ten_stage_builds": "ten-stage",
+    "ten_stage_shapes": "ten-stage",
 }
-PART_SIZE = 20
+EXAMPLE_STUDY = "example"  # the cases that ship in the package, which can be solved again but not extended
 BITS = 15  # of each mantissa: a relative error of 1.5e-5
 NOISE_CASES = 3
-REPEATS = {"longer": ["--least-steps", "3000", "--most-steps", "6000"], "other guess": ["--guess", "nominal"]}
+REPEATS = {"longer": ["--longer"], "other guess": ["--guess", "nominal"]}
 
 
 @dataclass(frozen=True)
@@ -40,28 +44,34 @@ class Study:
         return JOBS / "studies" / self.name
 
     def planned(self) -> pl.DataFrame:
-        """A plan is drawn once, since another SciPy might draw other cases from the same seed."""
+        """Every case's inputs, as text. A plan is drawn once, since another SciPy might draw other cases."""
+        if self.name == EXAMPLE_STUDY:
+            cases = self.stored().cases
+            inputs = pl.DataFrame(cases.values, cases.names, orient="row")
+            return inputs.select(pl.Series("case", cases.labels), pl.all().cast(pl.String))
         tables = []
-        for plan in sorted(self.folder.glob("plan-*.yaml"), reverse=True):
-            if not plan.with_suffix(".csv").exists():
-                write_csv(
-                    plan.with_suffix(".csv"),
-                    cnnfd.sample(plan, output=self.scratch / plan.with_suffix(".csv").name, overwrite=True),
-                )
-            tables.append(pl.read_csv(plan.with_suffix(".csv"), infer_schema=False))
+        for plan in sorted(self.folder.glob("plan-*.yaml"), key=lambda path: ("added" in path.stem, path.stem)):
+            table = plan.with_suffix(".csv")
+            if not table.exists():
+                drawn = cnnfd.sample(plan, output=self.scratch / table.name, overwrite=True)
+                write_csv(table, self._on_schedule(drawn))
+            tables.append(pl.read_csv(table, infer_schema=False))
         return pl.concat(tables, how="diagonal")
 
     def stored(self) -> cnnfd.Dataset:
-        return cnnfd.merge([self.folder / "data"], output=self.scratch / "stored.h5")
+        if self.name == EXAMPLE_STUDY:
+            return cnnfd.Dataset.open(EXAMPLE / "archive.h5")
+        return cnnfd.merge([self.folder / "data"], output=self.scratch / "stored.h5", overwrite=True)
 
-    def extend(self) -> bool:
-        """Adds a part. Its record is written last, and says that it is whole."""
+    def extend(self, size: int, prefix: str) -> bool:
+        """Adds a part of up to `size` cases whose labels start with `prefix`. Gives False if there are none left.
+
+        The part's record is written last, and says that it is whole.
+        """
         records = sorted(self.folder.glob("record/*.csv"))
         done = [label for record in records for label in pl.read_csv(record, infer_schema=False)["case"]]
-        cases, name = (
-            self.planned().filter(~pl.col("case").is_in(done)).head(PART_SIZE),
-            f"{len(records) + 1:03}",
-        )
+        cases = self.planned().filter(~pl.col("case").is_in(done), pl.col("case").str.starts_with(prefix)).head(size)
+        name = f"{len(records) + 1:03}"
         if cases.is_empty():
             return False
         dataset = self.solve(cases, name)
@@ -73,13 +83,13 @@ class Study:
         return True
 
     def solve(self, cases: pl.DataFrame, name: str, options: list[str] | None = None) -> cnnfd.Dataset:
-        folder, compressor = self.scratch / name, COMPRESSORS[self.name]
+        folder, compressor = self.scratch / name, COMPRESSORS.get(self.name, EXAMPLE_STUDY)
         write_csv(folder / "planned.csv", cases)
         solver = [self.python, "-B", str(JOBS / "compressor" / "solve.py"), compressor, "{inputs}", "{file}"]
         solver += ["--library", str(self.scratch.parent / "library"), *(options or [])]
-        limits = {"timeout": 1800, "retries": 0, "workers": self.workers, "max_failed": len(cases)}
+        limits = {"timeout": 3600, "retries": 0, "workers": self.workers, "max_failed": len(cases)}
         cnnfd.simulate(folder / "planned.csv", command=shlex.join(solver), output=folder, **limits)
-        machine = JOBS / "compressor" / f"{compressor}.yaml"
+        machine = EXAMPLE / "machine.yaml" if self.name == EXAMPLE_STUDY else JOBS / "compressor" / f"{compressor}.yaml"
         return cnnfd.preprocess(folder / "cases.csv", machine=machine, output=folder / "data.h5")
 
     def again(self, labels: list[str], how: str) -> pl.DataFrame:
@@ -129,6 +139,14 @@ class Study:
             chosen = [labels[len(labels) * (2 * step + 1) // (2 * NOISE_CASES)] for step in range(NOISE_CASES)]
             write_csv(self.folder / "noise.csv", pl.concat([self.again(chosen, how) for how in REPEATS]))
 
+    def _on_schedule(self, cases: pl.DataFrame) -> pl.DataFrame:
+        """Turns each offset.NAME column into NAME, by adding the study's schedule at the case's speed."""
+        for column in [name for name in cases.columns if name.startswith(OFFSET)]:
+            schedule, vane = pl.read_csv(self.folder / "schedule.csv"), column.removeprefix(OFFSET)
+            setting = np.interp(cases["rpm"], schedule["corrected_rpm"], schedule[vane]) + cases[column].to_numpy()
+            cases = cases.with_columns(pl.Series(column, setting.round(4))).rename({column: vane})
+        return cases
+
     def _record(self, cases: pl.DataFrame, dataset: cnnfd.Dataset, name: str) -> pl.DataFrame:
         """Every case's convergence or the cause of its failure, whose log is kept."""
         causes = {label: cause.rpartition("cgns: ")[2] for label, cause in dataset.record["set_aside"].items()}
@@ -148,15 +166,21 @@ class Study:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("studies", nargs="*", default=list(COMPRESSORS), help=f"from {', '.join(COMPRESSORS)}")
+    parser.add_argument(
+        "studies", nargs="*", default=list(COMPRESSORS), help=f"from {', '.join(COMPRESSORS)}, or {EXAMPLE_STUDY}"
+    )
     parser.add_argument("--python", required=True, help="the Python that has ember")
     parser.add_argument("--scratch", type=Path, default=Path("campaign"), help="a folder for the solutions")
     parser.add_argument("--workers", type=int, default=1)
+    parser.add_argument("--part-size", type=int, default=20, help="cases in each stored part")
+    parser.add_argument("--only", default="", metavar="PREFIX", help="solve only the cases whose labels start so")
     parser.add_argument("--again", metavar="CASE", help="solve this stored case, and print how it differs")
     parser.add_argument("--confirm", type=Path, metavar="FOLDER", help="solve the optimum that is in this folder")
     options = parser.parse_args()
-    if unknown := set(options.studies) - set(COMPRESSORS):
+    if unknown := set(options.studies) - {*COMPRESSORS, EXAMPLE_STUDY}:
         parser.error(f"there is no study {', '.join(unknown)}")
+    if EXAMPLE_STUDY in options.studies and not (options.again or options.confirm):
+        parser.error("the example is complete: give --again or --confirm")
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     python = str(Path(options.python).absolute()) if os.sep in options.python else options.python
     scratch = options.scratch.resolve()
@@ -166,9 +190,10 @@ def main() -> None:
         elif options.confirm:
             print(study.confirm(options.confirm))
         else:
-            while study.extend():
+            while study.extend(options.part_size, options.only):
                 pass
-            study.measure_noise()
+            if not options.only:
+                study.measure_noise()
 
 
 if __name__ == "__main__":

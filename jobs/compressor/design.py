@@ -1,4 +1,4 @@
-"""Two reference compressors, each an inlet guide vane and repeating free-vortex stages, and changes to them.
+"""The reference compressors, each an inlet guide vane and repeating free-vortex stages, and changes to them.
 
 Angles are in degrees from the axis, positive in the sense of rotation, in the row's own frame.
 """
@@ -18,8 +18,41 @@ ASSUMED_EFFICIENCY = 0.89
 
 
 @dataclass(frozen=True)
+class Resolution:
+    """A row's mesh and turbulence model. Each direction's cells must total a multiple of eight, for the multigrid."""
+
+    duct_cells: int = 8  # ahead of the blade, and as many behind it
+    blade_cells: int = 32
+    span_cells: int = 32
+    pitch_cells: int = 16
+    gap_cells: int = 3
+    wall_cell: float = 0.02  # the width of the cells on a blade, as a share of the passage
+    mixing_length: float = 0.03  # its upper limit, as a share of the pitch
+
+
+@dataclass(frozen=True)
+class ThrottleLine:
+    """The exit's hub pressure rises along a straight line with the mass flow. These hold at throttle 0."""
+
+    slope: float = 72900.0  # Pa for a doubling of the mass flow
+    pressure: float | None = None  # a point of the line at the design speed, if not the mean line's
+    mass_flow: float | None = None
+    guide_vane_effect: float = 0.0  # the share by which that mass flow falls for each degree of stagger.IGV
+
+
+@dataclass(frozen=True)
+class Patience:
+    """In steps of the march. An error takes longer to leave a longer machine."""
+
+    check: int = 150  # between checks of the performance
+    least: int = 750
+    settled: int = 1950  # by when the first guess is forgotten, and a drift that grows will not end
+    most: int = 3600
+
+
+@dataclass(frozen=True)
 class Duty:
-    """At the mean radius, which is constant."""
+    """Speeds, angles and ratios are at the mean radius, which is constant."""
 
     stages: int
     radius: float
@@ -31,11 +64,27 @@ class Duty:
     rotor_aspect_ratio: float
     stator_aspect_ratio: float
     solidity: float
+    resolution: Resolution = Resolution()
+    throttle_line: ThrottleLine = ThrottleLine()
+    patience: Patience = Patience()
 
 
+THREE_STAGE = Duty(3, 0.30, 255.0, 135.0, 0.33, 15.0, 0.65, 1.8, 2.0, 1.3)
+# The cells on the walls set the time step, and so how slowly the end-wall flow crosses 21 rows. With the mixing
+# length of a front stage, that flow would go on thickening to the exit, which it does not in a real machine.
+LONG_MACHINE = Resolution(blade_cells=24, span_cells=24, gap_cells=2, wall_cell=0.03, mixing_length=0.06)
 DUTIES = {
-    "three-stage": Duty(3, 0.30, 255.0, 135.0, 0.33, 15.0, 0.65, 1.8, 2.0, 1.3),
     "two-stage": Duty(2, 0.22, 236.0, 142.0, 0.32, 20.0, 0.58, 2.0, 2.3, 1.4),
+    "three-stage": THREE_STAGE,
+    "example": replace(
+        THREE_STAGE, throttle_line=ThrottleLine(pressure=174300.0, mass_flow=37.88, guide_vane_effect=0.007)
+    ),
+    "ten-stage": replace(
+        Duty(10, 0.30, 255.0, 135.0, 0.31, 15.0, 0.58, 1.8, 2.0, 1.3),
+        resolution=LONG_MACHINE,
+        throttle_line=ThrottleLine(slope=200000.0),
+        patience=Patience(check=300, least=2100, settled=4500, most=7200),
+    ),
 }
 
 
@@ -75,6 +124,7 @@ class Compressor:
     planes: np.ndarray  # axial positions of the inlet, the mixing planes and the outlet
     speed: float = 1.0  # as a share of the design's
     throttle: float = 0.0
+    guide_vane_stagger: float = 0.0
 
     @property
     def shaft_speed(self) -> float:
@@ -89,9 +139,11 @@ class Compressor:
 
     def throttle_point(self) -> tuple[float, float]:
         """Exit hub pressure and mass flow at a point of the throttle line, which `throttle` shifts."""
-        rise = ((self.intent.exit_pressure / INLET_PRESSURE) ** EXPONENT - 1) * self.speed**2.25
+        line = self.duty.throttle_line
+        rise = (((line.pressure or self.intent.exit_pressure) / INLET_PRESSURE) ** EXPONENT - 1) * self.speed**2.25
         pressure = INLET_PRESSURE * (1 + ((1 + rise) ** (1 / EXPONENT) - 1) * (1 + self.throttle))
-        return pressure, self.intent.mass_flow * self.speed**1.3 * (1 - 0.3 * self.throttle)
+        mass_flow = (line.mass_flow or self.intent.mass_flow) * self.speed**1.3 * (1 - 0.3 * self.throttle)
+        return pressure, mass_flow * (1 - line.guide_vane_effect * self.guide_vane_stagger)
 
     def with_inputs(self, inputs: dict[str, float]) -> "Compressor":
         """The nominal machine, changed as a case table says. Inputs that are left out stay nominal."""
@@ -118,7 +170,9 @@ class Compressor:
         speed, throttle = left.pop("rpm", design_rpm) / design_rpm, left.pop("throttle", 0.0)
         if left:
             raise ValueError(f"this compressor has no input {', '.join(left)}")
-        return replace(self, rows=rows, speed=speed, throttle=throttle)
+        return replace(
+            self, rows=rows, speed=speed, throttle=throttle, guide_vane_stagger=inputs.get("stagger.IGV", 0.0)
+        )
 
 
 def design(duty: Duty) -> Compressor:

@@ -40,7 +40,7 @@ class Library:
         self.folder.mkdir(parents=True, exist_ok=True)
         temporary = self.folder / f"{secrets.token_hex(8)}.tmp"
         with temporary.open("wb") as file:
-            np.savez(file, place=_place(compressor), flow=_similar(flow, compressor.speed))
+            np.savez(file, place=place_of(compressor), flow=_similar(flow, compressor.speed))
         temporary.replace(self.folder / f"{name or temporary.stem}.npz")
 
     def nominal(self, compressor: Compressor) -> np.ndarray:
@@ -52,7 +52,7 @@ class Library:
         paths = [path for path in sorted(self.folder.glob("*.npz")) if path.stem != NOMINAL]
         if not paths:
             return self.nominal(compressor)
-        places, wanted = np.stack([_read(path, "place") for path in paths]), _place(compressor)[None]
+        places, wanted = np.stack([_read(path, "place") for path in paths]), place_of(compressor)[None]
         nearest = np.argsort(np.linalg.norm(places - wanted, axis=1))[:NEAREST]
         places, wanted = places[nearest] - places[nearest[0]], wanted - places[nearest[0]]
         weights = np.linalg.solve(_kernel(places, places) + 0.01 * np.eye(len(places)), _kernel(places, wanted))[:, 0]
@@ -66,7 +66,7 @@ def _read(path: Path, name: str) -> np.ndarray:
         return arrays[name]
 
 
-def _place(compressor: Compressor) -> np.ndarray:
+def place_of(compressor: Compressor) -> np.ndarray:
     """The operating point, then the geometry, in steps that change the flow about equally."""
     place = [[compressor.speed / 0.05, compressor.throttle / 0.05]]
     for row in compressor.rows:

@@ -10,9 +10,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import machine
 import march
 import numpy as np
 from cgns_writer import cartesian, write_cgns
+from convergence import Unconverged, converge
 from design import DUTIES, Compressor, design
 from ember.grid import Grid
 from guess import NOMINAL, Library, design_intent
@@ -20,11 +22,11 @@ from guess import NOMINAL, Library, design_intent
 SHOCKS_ABOVE = 1.015  # of the design speed
 
 
-def solved(compressor: Compressor, guess: np.ndarray, *steps: int) -> tuple[Grid, dict[str, float]]:
+def solved(compressor: Compressor, guess: np.ndarray, examples: Path, longer: bool) -> tuple[Grid, dict[str, float]]:
     if compressor.speed <= SHOCKS_ABOVE:
         with suppress(march.Diverged):
-            return march.converge(compressor, guess, march.BRISK, *steps)
-    return march.converge(compressor, guess, march.GENTLE, *steps)
+            return converge(compressor, guess, march.BRISK, examples, longer)
+    return converge(compressor, guess, march.GENTLE, examples, longer)
 
 
 def main() -> None:
@@ -34,8 +36,7 @@ def main() -> None:
     parser.add_argument("solution", type=Path, help="the CGNS file to write; notes.json goes beside it")
     parser.add_argument("--library", type=Path, required=True, help="a folder for flows to start from")
     parser.add_argument("--guess", choices=("fitted", "nominal"), default="fitted")
-    parser.add_argument("--least-steps", type=int, default=750)
-    parser.add_argument("--most-steps", type=int, default=3600)
+    parser.add_argument("--longer", action="store_true", help="march on well past the usual stop")
     options = parser.parse_args()
 
     nominal, library = design(DUTIES[options.compressor]), Library(options.library / options.compressor)
@@ -45,14 +46,14 @@ def main() -> None:
     start = time.process_time()
     guess = library.fitted(compressor) if options.guess == "fitted" else library.nominal(compressor)
     try:
-        machine, figures = solved(compressor, guess, options.least_steps, options.most_steps)
-    except march.Unconverged as cause:
+        grid, figures = solved(compressor, guess, library.folder / "marches", options.longer)
+    except (Unconverged, march.Diverged) as cause:
         sys.exit(str(cause))
-    library.add(compressor, march.flow_of(machine))
+    library.add(compressor, machine.flow_of(grid))
 
     zones = {}
     for name, plane in zip(
-        ["inlet", *(f"{row.name}_exit" for row in compressor.rows)], march.planes_of(machine), strict=True
+        ["inlet", *(f"{row.name}_exit" for row in compressor.rows)], machine.planes_of(grid), strict=True
     ):
         zones[name] = cartesian(plane.x, plane.r, plane.t, (plane.Vx, plane.Vr, plane.Vt))
         zones[name] |= {"Density": plane.rho, "Pressure": plane.P, "Temperature": plane.T}
