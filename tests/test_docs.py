@@ -67,8 +67,7 @@ def test_every_key_of_a_site_is_documented():
 def test_the_python_examples_run(demo, tmp_path, monkeypatch, capsys, page):
     monkeypatch.chdir(tmp_path)
     Path("cnnfd-demo").symlink_to(demo)
-    (code,) = blocks(ROOT / page, "python")
-    exec(code)
+    exec("".join(blocks(ROOT / page, "python")), {})
     assert "mass_flow" in capsys.readouterr().out
 
 

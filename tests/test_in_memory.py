@@ -123,15 +123,15 @@ def test_a_pandas_frame_keeps_the_labels_in_its_index(model):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"builds": np.zeros((2, 1))}, "fleet: 'builds' cannot be a ndarray.* a frame or a mapping"),
+        ({"builds": np.zeros((2, 1))}, "fleet: 'builds' cannot be of the type ndarray.* a frame or a mapping"),
         ({"builds": [[0.001]]}, "the builds: this list has no column names"),
         ({"builds": {"build": ["a", "b"], "clearance.R1": [1, 2, 3]}}, "the builds: its columns differ in length"),
         ({"builds": {"clearence.R1": 0.001}}, "the builds: the model has no input.*Did you mean 'clearance.R1'"),
         ({"builds": {"inputs": {"clearance.R1": [0.001, 0.002]}}}, "the builds: the key 'count' is missing"),
         ({"schedule": {"offset.throttle": [0, 0.1]}}, "the schedule: there is no column 'corrected_rpm'"),
-        ({"limits": BUILDS}, "'limits' cannot be a DataFrame"),
+        ({"limits": BUILDS}, "'limits' cannot be of the type DataFrame"),
         ({"limits": {"limits": [{"quantity": "mass_flow", "mn": 2}]}}, "the limits: 'mn' is not a key.*mean 'min'"),
-        ({"model": {}}, "'model' cannot be a dict.*a Model"),
+        ({"model": {}}, "'model' cannot be of the type dict.*a Model"),
     ],
 )
 def test_a_wrong_value_is_refused_by_name(model, options, message):

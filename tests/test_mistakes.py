@@ -141,8 +141,8 @@ def test_a_message_names_the_real_cause(table, message):
         fleet("builds.csv")
 
 
-def test_python_takes_a_list_of_cases_and_says_that_a_model_is_given_by_its_folder():
+def test_python_takes_a_list_of_cases_and_says_that_finetune_needs_a_models_folder():
     model = cnnfd.Model.load("model")
     assert len(model.predict([model.baseline_inputs] * 2).performance) == 2
-    with pytest.raises(cnnfd.InputError, match=r"^predict: 'model' is a path, and cannot be a Model"):
-        cnnfd.predict(model, "cases.csv", output="out")
+    with pytest.raises(cnnfd.InputError, match=r"^finetune: 'model' is a path, and cannot be a Model"):
+        cnnfd.finetune(model, "data.h5", output="out")

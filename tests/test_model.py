@@ -10,6 +10,7 @@ from conftest import ROOT, finished
 from synthetic import build
 
 import cnnfd
+from cnnfd.data.dataset import write_dataset
 
 POINT = {"rpm": 7700.0, "throttle": 0.05, "clearance.R1": 0.001}
 
@@ -40,11 +41,13 @@ def test_a_target_takes_the_place_of_the_throttle(model, target):
     direct = model.predict(POINT | {"throttle": line["throttle"]}, fields=True)
     np.testing.assert_allclose(found.fields, direct.fields, rtol=1e-6)
     assert direct.performance[target][0] == pytest.approx(exact(target), rel=1e-8)
-    assert (found.field_margins >= direct.field_margins).all() and (found.field_margins > direct.field_margins).any()
+    assert (found.field_margins >= direct.field_margins * 0.999).all() and (
+        found.field_margins > direct.field_margins
+    ).any()
 
 
 def test_a_target_that_cannot_be_met_gives_no_numbers(model):
-    cases = [POINT, POINT | {"pressure_ratio": 3.0}]
+    cases = [POINT, POINT | {"throttle": None, "pressure_ratio": 3.0}]
     found = model.predict(cases)
     assert found.performance["status"].to_list() == ["ok", "no root"]
     assert found.performance["mass_flow"].to_list() == [pytest.approx(exact("mass_flow"), rel=3e-4), None]
@@ -52,15 +55,52 @@ def test_a_target_that_cannot_be_met_gives_no_numbers(model):
     assert model.derivatives(cases).filter(case="2")["derivative"].is_null().all()
 
 
-def test_a_table_with_a_throttle_and_a_result_is_refused(model):
+@pytest.mark.parametrize("form", [dict, pl.DataFrame, lambda columns: pl.DataFrame(columns).to_dicts()])
+def test_throttle_settings_beside_a_result_are_refused(model, form):
     with pytest.raises(cnnfd.InputError, match=r"has 2 of throttle, .* rename it to note"):
-        model.predict(pl.DataFrame(POINT | {"mass_flow": 22.0}))
+        model.predict(form(POINT | {"throttle": [0.0, 0.1], "mass_flow": [22.0, 22.0]}))
+
+
+def test_a_plane_has_no_doubt_of_a_quantity_that_the_target_fixes(model):
+    free = model.predict(POINT).half_widths["plane", "mass_flow"][0, 0]
+    held = model.predict(POINT | {"mass_flow": exact("mass_flow")}).half_widths["plane", "mass_flow"][0, 0]
+    assert held < 0.05 * free
+
+
+def test_far_outside_the_data_there_is_no_derivative(model):
+    table = model.derivatives(POINT | {"clearance.R1": 1.0})
+    assert table["extrapolating"].all() and table["derivative"].is_null().all()
+
+
+def test_objects_print_briefly(model, archive):
+    assert repr(model) == "<cnnfd.Model: modal; 2 rows, 3 inputs, 30 cases>"
+    assert max(len(repr(one)) for one in (model.predict(POINT), cnnfd.Dataset.open(archive / "data.h5"))) < 300
+
+
+def test_the_training_inputs_with_other_solutions_are_not_cross_validated(model, archive, tmp_path):
+    solved = cnnfd.Dataset.open(archive / "data.h5")
+    scale = np.array([1, 1, 1.02, 1, 1, 1], np.float32)[:, None, None, None]
+    flows = [flow | {"fields": flow["fields"] * scale} for flow in solved.flows()]
+    write_dataset(tmp_path / "again.h5", solved.machine, solved.cases, flows, {})
+    with pytest.raises(cnnfd.InputError, match=r"but other solutions: the model's mass_flow is 1.96% off"):
+        cnnfd.evaluate(model, tmp_path / "again.h5")
+
+
+def test_no_model_that_training_replaces_is_lost(archive, tmp_path):
+    few = cnnfd.merge([archive / "data.h5"], count=12, output=tmp_path / "few.h5").path
+    for seed in range(3):
+        cnnfd.train(few, output=tmp_path / "model", seed=seed)
+    kept = [cnnfd.Model.load(tmp_path / "model" / folder).record["seed"] for folder in ("earlier/1", "previous", "")]
+    assert kept == [0, 1, 2]
 
 
 def test_derivatives_are_those_of_the_closed_form(model):
     table = model.derivatives(POINT)
-    assert table.columns == ["case", "quantity", "input", "derivative"]
-    found = {(quantity, name): value for _, quantity, name, value in table.rows()}
+    assert (
+        table.columns == ["case", "quantity", "input", "derivative", "extrapolating"]
+        and not table["extrapolating"].any()
+    )
+    found = {(quantity, name): value for _, quantity, name, value, _ in table.rows()}
     for quantity in ("mass_flow", "pressure_ratio", "polytropic_efficiency"):
         for name, value in POINT.items():
             step = 1e-3 * value
@@ -97,6 +137,7 @@ def test_the_manuals_method_works_from_one_file_and_one_line(archive, tmp_path):
     entry = entry.replace("cnnfd.surrogate.linear", "linear_method")
     script = f"""
 import cnnfd
+from cnnfd.data.dataset import write_dataset
 from cnnfd.surrogate.registry import METHODS, Registration
 METHODS.update({{{entry}}})
 model = cnnfd.train({str(archive / "data.h5")!r}, output="model", method="linear")

@@ -134,7 +134,7 @@ def test_only_a_python_caller_can_do_without_files():
         count("new.csv", site="site.yaml")
     with pytest.raises(cnnfd.InputError, match="'table' is a DataFrame in memory"):
         count(frame, output="out", site="site.yaml")
-    with pytest.raises(cnnfd.InputError, match=r"'table' cannot be a list\. A file or a frame"):
+    with pytest.raises(cnnfd.InputError, match=r"'table' cannot be of the type list\. A file or a frame"):
         count([1])
 
 

@@ -13,6 +13,8 @@ from synthetic import Synthetic, build, write_machine
 import cnnfd
 from cnnfd.data.dataset import write_dataset
 from cnnfd.data.roles import find_roles
+from cnnfd.surrogate.inputs import Inputs
+from cnnfd.surrogate.suitability import groups_of
 
 MISLEADING = ["valve", "inlet_flow_angle", "back_pressure", "exit_mass", "tip_gap", "throttle", "mdot", "p_out", "x"]
 
@@ -160,7 +162,7 @@ def test_a_scheduled_vane_stays_an_operating_input_through_storage_and_fine_tuni
     options = {"role": ["stagger.IGV=scheduled_vane", "throttle=valve"], "workers": 1}
     cnnfd.train("10.h5", output="first", **options)
     model = cnnfd.finetune("first", "22.h5", output="second", **options)
-    earlier = model.method.restored.prior[0].problem
+    earlier = model.loaded_method.prior[0].problem
     assert model.encoder.problem.is_operating.tolist() == earlier.is_operating.tolist() == [True] * 3 + [False] * 18
 
 
@@ -238,3 +240,9 @@ def test_train_says_what_its_errors_were_measured_on_and_what_they_cannot_show(c
     ]
     whole = pl.read_csv("model/metrics.csv").filter(level="overall", quantity="polytropic_efficiency", place="all")
     assert np.mean([kind["polytropic_efficiency"] for kind in kinds]) == pytest.approx(whole["mae"][0])
+
+
+def test_builds_stay_whole_in_the_folds_when_their_names_have_no_row(tmp_path):
+    dataset = cnnfd.merge([ROOT / "jobs/studies/transfer/data"], output=tmp_path / "data.h5")
+    renamed = replace(dataset, cases=replace(dataset.cases, names=[n.replace(".", "_") for n in dataset.cases.names]))
+    assert len(set(groups_of(renamed, Inputs.of(renamed, (), False)))) == 8

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 class Finetune(train.Fitting):
     """Adapt a model to new cases, of the same machine or of another with other rows, inputs and grid.
 
-    Its intervals and range of validity are the new data's. So is its baseline, unless only the earlier model of the
-    same machine has a named one.
+    The new model's intervals and trusted range come from the new data. For the same machine, a baseline that you named
+    before is kept, unless the new data has one of its own.
     """
 
     model: Path
@@ -49,6 +49,10 @@ def check(settings: Finetune) -> train.Checked:
         raise InputError(f"{settings.output}: that is the earlier model. Choose another output")
     earlier = Model.load(settings.model)
     method, recipe = earlier.record["method"], earlier.record["recipe"]
+    if not registration(method).can_finetune:
+        raise InputError(
+            f"{settings.model}: its method, {method}, cannot start from an earlier model. Use 'cnnfd train'"
+        )
     if not earlier.is_network and settings.has_network_options:
         raise InputError(f"{settings.model}: it is a {method} model. Remove --epochs, --batch-size and --device")
     return train.planned(

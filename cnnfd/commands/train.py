@@ -32,7 +32,7 @@ class Fitting:
 
     _: KW_ONLY
     output: Path
-    """The model's folder. A different model that is already there moves to its subfolder 'previous'."""
+    """The model's folder. A model that it replaces moves to 'previous' inside it, and older ones to 'earlier'."""
     epochs: PositiveInt | None = None
     """For unet: the most passes over the data. Default: the recipe's."""
     batch_size: PositiveInt | None = None
@@ -69,7 +69,7 @@ class Fitting:
 
 @dataclass(frozen=True, config=SETTINGS)
 class Train(Fitting):
-    """Fit a surrogate to a dataset, and calibrate its intervals. An interrupted run resumes by itself."""
+    """Fit a surrogate to a dataset, and calibrate its intervals. A network resumes by itself if it is interrupted."""
 
     data: Annotated[Listed[Path], Field(min_length=1)]
     """The dataset. For unet, other machines' may follow: the network learns from all, and answers for the first."""
@@ -158,25 +158,28 @@ def fit(settings: Fitting, checked: Checked, inputs: list[Path]) -> Model:
         with method.ranks_joined(context):
             trained = training.train(plan, context)
             if trained:
-                _store(trained, plan, output, record)
+                _store(trained, plan, checked.folder, record)
     return Model.load(output)
 
 
-def _store(trained: Trained, plan: TrainingPlan, output: Path, record: dict[str, Any]) -> None:
+def _store(trained: Trained, plan: TrainingPlan, folder: OutputFolder, record: dict[str, Any]) -> None:
     from cnnfd.data.table import write_csv
     from cnnfd.files import all_or_nothing, write_bytes
     from cnnfd.studies.evaluation import Evaluation
     from cnnfd.surrogate.storage import MODEL_FILE, stored_record
     from cnnfd.surrogate.unet.recipe import CHECKPOINT, HISTORY
 
-    model = replace(trained.model, record=record | trained.model.record)
+    model, output = replace(trained.model, record=record | trained.model.record), folder.path
     # The intervals were calibrated on these very errors, so their coverage would say nothing.
     metrics = Evaluation(model, plan.whole, trained.held_out, trained.truth, "held out").metrics.drop("coverage")
+    replaces_another = (output / MODEL_FILE).exists() and stored_record(output).get("key") != model.record["key"]
+    if replaces_another and (output / PREVIOUS / MODEL_FILE).exists():
+        (output / PREVIOUS / MODEL_FILE).rename(folder.new_earlier_folder() / MODEL_FILE)
     with all_or_nothing(output / MODEL_FILE, output / METRICS, output / PREVIOUS / MODEL_FILE):
         # They are put in place in the reverse order, so the old model is safe before it is replaced.
         write_csv(output / METRICS, metrics)
         model.save(output)
-        if (output / MODEL_FILE).exists() and stored_record(output).get("key") != model.record["key"]:
+        if replaces_another:
             write_bytes(output / PREVIOUS / MODEL_FILE, (output / MODEL_FILE).read_bytes())
     (output / CHECKPOINT).unlink(missing_ok=True)
     if not model.is_network:
@@ -190,6 +193,7 @@ def show(settings: Fitting, model: Model) -> None:
     import polars as pl
 
     from cnnfd.aero.performance import HEADLINE
+    from cnnfd.data.cases import InputName
     from cnnfd.report.summary import headline, held_out_cases, input_roles
     from cnnfd.workflow import terminal
 
@@ -197,7 +201,7 @@ def show(settings: Fitting, model: Model) -> None:
     counts = ", ".join(f"{sides[side]} {side}" for side in ("train", "validation", "test") if sides[side])
     terminal.say(f"{settings.output} holds a {record['method']} model. Cases: {counts}.")
     terminal.say(f"Its baseline is the case '{record['baseline']}'.")
-    quantities = dict.fromkeys(name.quantity for name in model.encoder.problem.features)
+    quantities = dict.fromkeys(InputName.parse(name, model.machine).quantity for name in model.inputs.features)
     terminal.say(f"It learnt from {listing(quantities, 30)}. If a role is wrong, correct it with --role NAME=ROLE.")
     terminal.table(*input_roles(model.inputs))
 

@@ -157,7 +157,7 @@ def cases_of(table: Table, machine: Machine) -> Cases:
         wrong = values[:, index] == 0 if name == "rpm" else (values[:, index] <= 0) & (name in INLET)
         if wrong.any():
             row = int(wrong.argmax())
-            raise table.refusal(f"{values[row, index]:g} is not possible. Give its value", row, columns[index])
+            raise table.refusal(f"{values[row, index]:g} is not possible. Give it in rpm, Pa or K", row, columns[index])
     return Cases(
         table.text("case"),
         list(names.values()),

@@ -41,7 +41,7 @@ SAME_PLACE = 0.02  # of the span
 BYTES_AT_ONCE = 2_000_000  # of fields: HDF5 takes longer to start a write than to write a small case
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Dataset:
     """Solved cases of one machine. Their fields stay in the file until they are asked for."""
 
@@ -90,6 +90,9 @@ class Dataset:
         if not self.record.get("predicted"):
             positive.append(self.integrals[:, :3])
         return all(self.cases.labels + self.cases.names) and all((values > 0).all() for values in positive)
+
+    def __repr__(self) -> str:
+        return f"<cnnfd.Dataset: {self.path}; {len(self.machine.rows)} rows, {len(self)} cases>"
 
     def __len__(self) -> int:
         return len(self.cases)
@@ -246,6 +249,8 @@ def check_output(path: Path, inputs: list[Path], overwrite: bool) -> None:
 
 @contextmanager
 def _reading(path: Path) -> Iterator[h5py.File]:
+    if path.is_dir():
+        raise InputError(f"{path}: it is a folder, and a dataset is one file. 'cnnfd merge' joins a folder's datasets")
     if not path.is_file():
         raise InputError(f"{path}: there is no such file. Check the path; 'cnnfd preprocess' makes a dataset")
     try:

@@ -43,7 +43,7 @@ THROTTLES = ("valve", "back_pressure", "mass_flow", "throttle")
 DIMENSIONAL = ("back_pressure", "mass_flow", "throttle", "bleed_flow", "unclear")
 
 RESOLUTION = 2e-3  # relative changes in a plane's averages that are more than the error of averaging
-EXPLAINED = 0.5  # the share of a scatter that may be left by an input that explains it
+MOST_UNEXPLAINED = 0.5  # the share of a scatter that may be left by an input that explains it
 FOLLOWS = 0.1  # likewise, by an input that is the very quantity, in some unit
 CHANCE = 2e-3  # the probability that an unrelated input seems to explain a scatter
 LEAST_TURNING = 1.5  # degrees over a vane's range: clearance and roughness change a row's mean deviation by less
@@ -126,6 +126,9 @@ def find_roles(columns: Mapping[str, np.ndarray], line: MeanLine, declared: Mapp
     throttles = [_standardised(columns[name]) for name, role in roles.items() if role.kind in THROTTLES]
     roles |= _restaggering(columns, undeclared, np.column_stack([flow.conditions, *throttles]), flow, line.machine)
 
+    for name in unstated:
+        if roles[name].kind == "operating" and _is_held_along_a_map(columns[name], columns, roles, flow.speed):
+            roles[name] = Role("build")
     for name in _set_with_the_point(columns, roles, flow.speed):
         if name not in declared and roles[name].kind == "build":
             roles[name] = Role("operating", roles[name].row)
@@ -233,7 +236,7 @@ def _throttle_kinds(candidates: dict[str, np.ndarray], flow: _Solutions) -> dict
             for name, values in varied.items()
             if is_choked
             or _is_exit_condition(values, flow)
-            or _scatter(values[:, None], flow.conditions)[0] < EXPLAINED * values.std()
+            or _scatter(values[:, None], flow.conditions)[0] < MOST_UNEXPLAINED * values.std()
         ]
         is_decidable = is_choked and _varies(flow.speed)
         found = [name for name in possible if is_decidable and _misfits(varied[name], flow).min() < FOLLOWS]
@@ -247,7 +250,7 @@ def _throttle_kinds(candidates: dict[str, np.ndarray], flow: _Solutions) -> dict
 def _throttle_kind(values: np.ndarray, flow: _Solutions) -> str:
     misfits = _misfits(values, flow)
     best, second = np.sort(misfits)[:2]
-    if best < FOLLOWS and best < EXPLAINED * second:
+    if best < FOLLOWS and best < MOST_UNEXPLAINED * second:
         return ("back_pressure", "mass_flow", "valve")[int(misfits.argmin())]
     # A setting that reaches zero is no mass flow, and is a gauge pressure only if it follows the exit's.
     return "valve" if values.min() <= 0 and misfits[0] > min(best, FOLLOWS) else "throttle"
@@ -303,6 +306,25 @@ def _turned_rows(values: np.ndarray, known: np.ndarray, angles: dict[str, np.nda
     return rows
 
 
+def _is_held_along_a_map(
+    values: np.ndarray, columns: Mapping[str, np.ndarray], roles: dict[str, Role], speed: np.ndarray
+) -> bool:
+    """Whether a varied input keeps one value while speed and throttle run over a map, as part of a build does.
+
+    A condition that is tried at a few levels, each over the whole map, looks the same. So it must take enough
+    values that the cases could be held out by them.
+    """
+    levels, level = np.unique(values, return_inverse=True)
+    throttles = [columns[name] for name, role in roles.items() if role.kind in THROTTLES]
+    if len(levels) < FEWEST_GROUPS:
+        return False
+    for number in np.flatnonzero(np.bincount(level) >= FEWEST_GROUPS):
+        cases = level == number
+        if _varies(speed[cases]) or any(np.ptp(throttle[cases]) for throttle in throttles):
+            return True
+    return False
+
+
 def _set_with_the_point(columns: Mapping[str, np.ndarray], roles: dict[str, Role], speed: np.ndarray) -> list[str]:
     """The inputs of rows that the builds at one point all share, and that move only along one build's map."""
     operating = [values for name, values in columns.items() if roles[name].is_operating]
@@ -334,7 +356,7 @@ def _explains(before: float, after: float, known: np.ndarray, terms: np.ndarray,
     """Whether going from the `known` terms to all the `terms` cuts a scatter by much, and by more than chance would."""
     rank = np.linalg.matrix_rank(terms)
     added, spare = rank - np.linalg.matrix_rank(known), len(terms) - rank - also_fitted
-    if added < 1 or spare < 1 or after >= EXPLAINED * before:
+    if added < 1 or spare < 1 or after >= MOST_UNEXPLAINED * before:
         return False
     return bool(fdtrc(added, spare, ((before / max(after, 1e-12)) ** 2 - 1) * spare / added) < CHANCE)
 

@@ -46,21 +46,24 @@ class Table:
         return next((found for found in self.cells.columns if found.lower() == name.lower()), None)
 
     def text(self, name: str) -> list[str]:
-        """Blanks if there is no such column."""
+        """The column's cells as text. They are all blank if there is no such column."""
         column = self.column(name)
         if column is None:
             return [""] * len(self.lines)
         return self.cells[column].cast(pl.String).fill_null("").str.replace(f"^'({FORMULA_START})", "$1").to_list()
 
     def refusal(self, message: str, row: int | None = None, column: str | None = None) -> InputError:
-        return InputError(f"{self.place(row)}{f', column {column!r}' if column else ''}: {message}")
+        """The error to raise, with the file, the row's line and the column before the message."""
+        place = f"{self.place(row)}, column {column!r}" if column else self.place(row)
+        return InputError(f"{place}: {message}")
 
     def place(self, row: int | None = None) -> str:
+        """The file and the line of the row with this index or, by default, of the column names."""
         line = self.header_line if row is None else self.lines[row]
         return f"{self.source}, line {line}" if line else self.source
 
     def numbers(self, columns: list[str], may_be_blank: bool = False) -> np.ndarray:
-        """(row, column), with NaN for a blank if there may be one."""
+        """The columns' values (row, column). A blank is NaN if `may_be_blank` is set, and is otherwise refused."""
         if not columns:
             return np.zeros((len(self.lines), 0))
         text = self.cells.select(pl.nth([self.cells.columns.index(column) for column in columns]))
@@ -73,7 +76,8 @@ class Table:
         is_bad = ~np.isfinite(values)
         if may_be_blank and is_bad.any():
             is_bad &= text.select(~pl.all().str.contains(MISSING)).to_numpy()
-        for row, index in np.argwhere(is_bad)[:1].tolist():
+        if is_bad.any():
+            row, index = np.argwhere(is_bad)[0].tolist()
             cell = self.text(columns[index])[row]
             if not cell:
                 problem = "the cell is blank. Give its value; a blank is never read as zero"
@@ -146,9 +150,10 @@ def _body(
     while batch := list(islice(numbered, CELLS_AT_ONCE // width + 1)):
         for line, row in batch:
             if len(row) > width and "".join(row[width:]).strip():
+                other_cure = f", or quote a cell that holds '{delimiter}'" if delimiter else ""
                 raise InputError(
                     f"{path}, line {line}: it has {len(row)} cells under {width} column names. "
-                    "Remove the extra ones" + f", or quote a cell that holds '{delimiter}'" * bool(delimiter)
+                    f"Remove the extra ones{other_cure}"
                 )
             row += [""] * (width - len(row))
             lines.append(line)
@@ -162,7 +167,7 @@ def table_of(columns: TableInMemory, label: str, source: str = "the table") -> T
 
     `source` is what messages call it. `frame_of` lists the forms that it may have.
     """
-    frame = frame_of(columns, label, source)
+    frame = frame_of(columns, label, source).with_columns(pl.col(pl.String).str.strip_chars())  # as in a file
     if label not in map(str.lower, frame.columns):
         frame = frame.with_row_index(label, offset=1)
     table = Table(source, 0, frame, range(1, len(frame) + 1))
@@ -263,7 +268,7 @@ def _check_labels(table: Table, label: str) -> None:
     rows: dict[str, int] = {}
     for row, text in enumerate(table.text(label)):
         if not text or BREAK.search(text):
-            cure = "Give each row its own" + ", or remove this one if it holds units" * (row == 0)
+            cure = "Give each row its own" if row else "Give each row its own, or remove this one if it holds units"
             raise table.refusal(f"the label is blank or breaks the line. {cure}", row, label)
         if rows.setdefault(text, row) != row:
             first = table.lines[rows[text]]
@@ -291,5 +296,6 @@ def csv_writer(path: Path) -> Iterator[Callable[[pl.DataFrame], None]]:
 
 
 def write_csv(path: Path, frame: pl.DataFrame) -> None:
+    """Writes the frame as one whole file, in which no text can run as a spreadsheet's formula."""
     with csv_writer(path) as append:
         append(frame)

@@ -85,7 +85,7 @@ class OutputFolder:
         self._write_record(record | {"files": self.names, "versions": versions})
         if not extra and not edited:
             return
-        store = self._new_store()
+        store = self.new_earlier_folder()
         for name in (*extra, *edited):
             (self.path / name).rename(store / name)
         if extra:
@@ -93,7 +93,7 @@ class OutputFolder:
         if edited:
             notify(f"Moved {listing(edited)} to {store}. These results were changed after cnnfd wrote them.")
 
-    def _new_store(self) -> Path:
+    def new_earlier_folder(self) -> Path:
         """Makes and returns the first of the folders earlier/1, earlier/2, ... that does not exist yet."""
         number = 1
         while (self.path / EARLIER / str(number)).exists():

@@ -21,7 +21,9 @@ def read_text(path: Path, limit: int) -> str:
     if content in (b"", codecs.BOM_UTF8):
         return ""  # which the library would report as a failure
     decoded = UnicodeDammit(content, user_encodings=ENCODINGS)
-    if decoded.unicode_markup is None or decoded.contains_replacement_characters:
+    # The library guesses at further encodings if a detector happens to be installed.
+    is_expected = decoded.original_encoding in (*ENCODINGS, "utf-16le", "utf-16be")
+    if decoded.unicode_markup is None or decoded.contains_replacement_characters or not is_expected:
         raise InputError(f"{path}: it is not text in UTF-8, UTF-16 or Windows-1252. In Excel, save it as 'CSV UTF-8'")
     return decoded.unicode_markup.replace("\r\n", "\n").replace("\r", "\n")
 

@@ -79,7 +79,7 @@ def held_out_cases(errors: list[dict[str, Any]]) -> TextTable:
         ]
         for kind in errors
     ]
-    return ["Held-out cases", "Count", "Flow MAE, %", "Eff. MAE, pt"], lines
+    return ["Held-out cases", "Count", "Flow MAE, % of own", "Eff. MAE, pt"], lines
 
 
 def scores(lines: list[dict[str, Any]], place: str | None = None) -> TextTable:
@@ -159,7 +159,7 @@ def leading_inputs(inputs: pl.DataFrame) -> TextTable:
     leading = inputs.filter(quantity="polytropic_efficiency").head(MOST_LEADING)
     in_percent = leading.select("input", pl.col("at_low", "at_high", "total_share") * 100)
     rows = [[name, figures(low, 2), figures(high, 2), f"{share:.1f}"] for name, low, high, share in in_percent.rows()]
-    return ["Input", "Efficiency at its lowest, pt", "At its highest", "Share of variance, %"], rows
+    return ["Input", "Efficiency at its lowest, pt", "At its highest", "Total share of variance, %"], rows
 
 
 def yields(table: pl.DataFrame) -> TextTable:

@@ -54,6 +54,7 @@ class Evaluation:
         has_every_training_case = model.inputs.among(model.training_inputs, model.read_solved(dataset).values).all()
         if has_every_training_case and not model.is_network:
             prediction, truth = cross_validate(model, dataset, progress, workers)
+            _require_same_solutions(model, prediction, truth, dataset)
             return cls(
                 model, dataset, prediction, truth, "cross-validated, each predicted by a model fitted without it"
             )
@@ -200,3 +201,20 @@ def _scores(
         "coverage": (size <= half_width).mean(),
         "half_width": half_width.mean(dtype=float),
     }
+
+
+def _require_same_solutions(model: Model, held_out: Prediction, truth: Quantities, dataset: Dataset) -> None:
+    """Refuses the model's training inputs with other solutions, since cross-validation would score a new model.
+
+    A model is nearer to its own training cases than fits that left them out are, unless they have been solved again.
+    """
+    own = model.overall_mean(held_out.cases.values)
+    for name in HEADLINE:
+        solved = truth["overall", name]
+        own_error, refitted_error = np.abs(own[name] - solved), np.abs(held_out.values["overall", name] - solved)
+        if own_error.mean() > 1.5 * refitted_error.mean() + EXACT * np.abs(solved).mean():
+            raise InputError(
+                f"{dataset.path}: its cases have the inputs that the model was trained on, but other solutions: "
+                f"the model's {name} is {own_error.mean() / np.abs(solved).mean():.2%} off them. Train on this "
+                "dataset, or evaluate on cases with other inputs"
+            )

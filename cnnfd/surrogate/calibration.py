@@ -3,7 +3,8 @@
     half-width = width (of this quantity, at this place) x spread (of this case)
 
 A method's spread only ranks cases. Each held-out error is divided by its case's spread, and the width is the size
-that 90 % of those scaled errors stay within. So efficiency's interval does not rest on those of Pt and Tt.
+that 90 % of those scaled errors stay within (`_width` says exactly how).
+So efficiency's interval does not rest on those of Pt and Tt.
 """
 
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from scipy.special import stdtrit
 
 from cnnfd.aero.performance import OVERALL
 from cnnfd.aero.quantities import Key, Quantities, joined, taken
+from cnnfd.data.cases import TARGETS
 
 COVERAGE = 0.9
 FEW_CASES = 19  # below this the sample quantile is unsteady, and Student's t sets a floor
@@ -49,19 +51,27 @@ class Calibration:
     widths: Quantities  # without the case axis
     usual_scatter: Quantities  # the rms scatter of the held-out cases, in units of their spread
     correlation: np.ndarray  # (quantity, quantity): of the overall quantities' errors, in the order of OVERALL
+    target_correlation: Quantities  # (target, ...): of each error, up to the profiles, with those of the TARGETS
 
     @classmethod
     def fit(cls, held_out: Uncalibrated, truth: Quantities) -> "Calibration":
         """From predictions of cases that the method had not seen, and the CFD for those cases."""
         usual = {key: _rms(scatter / held_out.spread[key]) for key, scatter in held_out.scatter.items()}
-        widths, overall_errors = {}, {}
+        widths, scaled_errors = {}, {}
         for key, values in held_out.values.items():
             errors = (values - truth[key]) / _total_spread(held_out, usual, key)
             widths[key] = _width(errors)
-            level, name = key
-            if level == "overall":
-                overall_errors[name] = errors
-        return cls(widths, usual, _correlation(overall_errors))
+            if key[0] != "field":
+                scaled_errors[key] = _unit_length(errors)
+        overall = {name: errors for (level, name), errors in scaled_errors.items() if level == "overall"}
+        if not overall:
+            return cls(widths, usual, np.eye(len(OVERALL)), {})
+        of_overall = np.stack([overall[name] for name in OVERALL])
+        correlation = of_overall @ of_overall.T
+        np.fill_diagonal(correlation, 1)
+        of_targets = np.stack([overall[name] for name in TARGETS])
+        with_targets = {key: np.tensordot(of_targets, errors, axes=1) for key, errors in scaled_errors.items()}
+        return cls(widths, usual, correlation, with_targets)
 
     def half_widths(self, predicted: Uncalibrated) -> Quantities:
         """Those of the 90 % intervals, in the quantities' own units."""
@@ -78,16 +88,11 @@ def _total_spread(predicted: Uncalibrated, usual_scatter: Quantities, key: Key) 
     return np.asarray(np.sqrt((spread**2 + relative**2) / 2))
 
 
-def _correlation(errors: dict[str, np.ndarray]) -> np.ndarray:
-    if not errors:
-        return np.eye(len(OVERALL))
-    columns = np.stack([errors[name] for name in OVERALL], axis=1)
-    columns = np.where(np.isfinite(columns), columns, 0)
-    sizes = np.linalg.norm(columns, axis=0)
-    columns = columns / np.where(sizes > 0, sizes, 1)
-    correlation = columns.T @ columns
-    np.fill_diagonal(correlation, 1)
-    return np.asarray(correlation)
+def _unit_length(errors: np.ndarray) -> np.ndarray:
+    """Errors (case, ...), scaled so that the product of two of them over the cases is their correlation."""
+    errors = np.where(np.isfinite(errors), errors, 0)
+    length = np.linalg.norm(errors, axis=0)
+    return np.asarray(errors / np.where(length > 0, length, 1))
 
 
 def _rms(values: np.ndarray) -> np.ndarray:

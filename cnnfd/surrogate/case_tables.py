@@ -38,8 +38,8 @@ def read_cases(cases: CaseTable, machine: Machine, inputs: Inputs, source: str) 
     positions = np.full(len(targets), np.nan)
     if throttle_column:
         positions = table.numbers([throttle_column], may_be_blank=True)[:, 0].copy()
-    if isinstance(cases, Mapping | list):
-        # As in `model.baseline_inputs | {"pressure_ratio": 1.85}`. In a table, both may mean a column of results.
+    if isinstance(cases, Mapping) and np.ptp(positions) == 0:
+        # As in `inputs | {"pressure_ratio": 1.85}`. Beside several throttle settings, it may be a column of results.
         positions[np.isfinite(targets).any(axis=1)] = np.nan
     _require_one_each(table, np.column_stack([positions, targets]), inputs.names[throttle])
 

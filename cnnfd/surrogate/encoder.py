@@ -111,6 +111,8 @@ class Encoder:
             return quantities(self.machine, integrals, fields, points.annulus, rpm, detail in ONLY_OVERALL)
 
         estimate = method.predict(points, detail)
+        if (estimate.spread <= 0).any():
+            raise ValueError("a method's spread must be above zero, or its interval would claim an exact answer")
         answer, spread, scatter = reported(estimate), {}, {}
         for (level, name), value in answer.items():
             is_local = level in ("profile", "field")

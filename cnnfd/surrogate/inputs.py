@@ -213,7 +213,10 @@ class Inputs:
                     f"note.NAME.{did_you_mean(name, missing or self.names)}"
                 )
         if missing:
-            raise InputError(f"{place}: there is no column for {listing(missing)}. Add it: the model needs it")
+            raise InputError(
+                f"{place}: there is no column for {listing(missing)}. Add it: the model needs it. "
+                "In Python, model.baseline_inputs has a value for every input"
+            )
         values = np.tile(self.baseline, (len(cases), 1))
         for index, name in enumerate(self.names):
             if name.lower() in given:

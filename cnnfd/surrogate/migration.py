@@ -41,6 +41,8 @@ def _from_1(old: Arrays, record: dict[str, Any]) -> tuple[Arrays, dict[str, Any]
         owner, _, last = name.rpartition("/")
         if last == "active_size":
             arrays[f"{owner}/fine_weight"] = np.array(0.02)
+        elif owner.startswith("calibration/widths/") and owner != "calibration/widths/field":  # these are unknown
+            arrays[name.replace("widths", "target_correlation", 1)] = np.zeros((3, *arrays[name].shape))
         elif last == "turning_slopes":
             arrays[f"{owner}/turning_range"] = np.array([0.0, 1.15])
     for name, limit in zip(("overshoot", "distance_limit", "gap_limit"), arrays.pop("envelope/limits"), strict=True):

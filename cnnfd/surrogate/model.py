@@ -32,12 +32,12 @@ from cnnfd.surrogate.method import Detail
 from cnnfd.surrogate.prediction import Prediction
 from cnnfd.surrogate.registry import registration
 from cnnfd.surrogate.storage import ModelParts
-from cnnfd.surrogate.targets import Located, Overall, Targets, locate
+from cnnfd.surrogate.targets import Located, Overall, Targets, half_width_at_target, locate
 
 DIFFERENCED_AT_ONCE = 50_000  # predictions, which bounds the memory that derivatives take
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Model(ModelParts):
     """A surrogate of one compressor. Get one from `cnnfd.train` or `Model.load`, and ask it with `predict`.
 
@@ -46,6 +46,10 @@ class Model(ModelParts):
     """
 
     # What the model is.
+
+    def __repr__(self) -> str:
+        sizes = f"{len(self.machine.rows)} rows, {len(self.inputs.features)} inputs, {len(self.training_inputs)} cases"
+        return f"<cnnfd.Model: {self.kind}; {sizes}>"
 
     @property
     def machine(self) -> Machine:
@@ -126,8 +130,9 @@ class Model(ModelParts):
     def derivatives(self, cases: CaseTable) -> pl.DataFrame:
         """The derivative of each overall quantity by each input, in SI units for each unit of that input.
 
-        `cases` is as for `predict`. The frame has the columns case, quantity, input and derivative. Where a case has
-        a target, the throttle moves to hold that quantity constant. Inputs that never varied in training have no line.
+        `cases` is as for `predict`. The frame has the columns case, quantity, input, derivative and extrapolating.
+        Where a case has a target, the throttle moves to hold that quantity constant. Inputs that never varied in
+        training have no line. The derivatives are blank where the target cannot be met, or far outside the data.
         """
         asked = self.read(cases)
         given, targets = split_targets(asked, self.inputs)
@@ -137,7 +142,9 @@ class Model(ModelParts):
             values, status = located.inputs[0], located.status[0]
         columns = np.flatnonzero(step_sizes(self.inputs))
         slopes = self.jacobian(values, columns, targets, self.limit_line)
-        slopes[status >= Status.NO_ROOT] = np.nan
+        is_clipped = (np.abs(self.inputs.scaled(values)) >= self.inputs.feature_limit).any(axis=1)
+        slopes[is_clipped | (status >= Status.NO_ROOT)] = np.nan
+        is_extrapolating = np.asarray(self.flags(values, self.limit_line)[0].any(axis=1))
         reported = [index for index, name in enumerate(OVERALL) if name not in self.inputs.names]
         case, quantity, column = np.meshgrid(range(len(values)), reported, range(len(columns)), indexing="ij")
         return pl.DataFrame(
@@ -146,6 +153,7 @@ class Model(ModelParts):
                 "quantity": pl.Series(OVERALL).gather(quantity.ravel()),
                 "input": pl.Series(self.inputs.names).gather(columns[column.ravel()]),
                 "derivative": slopes[case, column, quantity].ravel(),
+                "extrapolating": is_extrapolating[case.ravel()],
             },
             nan_to_null=True,
         )
@@ -331,11 +339,13 @@ class Model(ModelParts):
         predicted = self.encoder.predict(self.method, cases.values, detail)
         values, half_widths = predicted.values, self.calibration.half_widths(predicted)
 
-        # The throttle's position is uncertain too, and moves every result.
+        # An error in the target quantity moves the throttle, and so every result. This is `locate`'s rule.
         shifted = cases.values.copy()
-        shifted[:, line.along] -= line.towards_stall * located.throttle_half_width[0]
+        shifted[:, line.along] += located.throttle_shift[0]
         for key, moved in self.encoder.predict(self.method, shifted, detail).values.items():
-            half_widths[key] = np.hypot(half_widths[key], moved - values[key])
+            by_target = self.calibration.target_correlation.get(key)
+            correlation = 0.0 if by_target is None else by_target[targets.quantity]
+            half_widths[key] = half_width_at_target(half_widths[key], moved - values[key], correlation)
         for name in OVERALL:
             values["overall", name], half_widths["overall", name] = (
                 located.values[name][0],

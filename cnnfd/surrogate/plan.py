@@ -88,8 +88,8 @@ class TrainingPlan:
         is_old = inputs.among(values, _inherited_inputs(earlier, whole, inputs))
         if earlier and (~is_old[usable]).sum() < FEWEST_CASES:
             raise InputError(
-                f"{whole.path}: too few cases. The model has seen all but {(~is_old[usable]).sum()}, and its "
-                f"intervals are calibrated on {FEWEST_CASES} new ones or more. Add cases, or use 'cnnfd train'"
+                f"{whole.path}: too few cases. Only {(~is_old[usable]).sum()} of them are new to the model, and its "
+                f"intervals need {FEWEST_CASES} new ones or more. Add cases, or use 'cnnfd train'"
             )
         if registration(options.method).is_network:
             given = ["train" if old else side for old, side in zip(is_old, given, strict=True)]

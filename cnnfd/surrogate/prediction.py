@@ -16,7 +16,7 @@ from cnnfd.surrogate.inputs import INLET_COLUMNS
 from cnnfd.surrogate.limit_line import status_texts
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Prediction:
     """Values in SI units, each with a 90 % interval of that value plus or minus its half-width.
 
@@ -31,6 +31,9 @@ class Prediction:
     is_flagged: np.ndarray  # (case, input): true for the inputs that make a case an extrapolation
     status: np.ndarray  # (case,): the `Status` on its speed line
     solved: dict[str, np.ndarray] = field(default_factory=dict)  # the throttle (case,), if it was moved to meet targets
+
+    def __repr__(self) -> str:
+        return f"<cnnfd prediction of {len(self.cases)} cases: see .performance and .table(level)>"
 
     @property
     def extrapolating(self) -> np.ndarray:

@@ -18,14 +18,15 @@ class Registration(NamedTuple):
     module: str
     class_name: str
     most_cases: int | None = None
+    can_finetune: bool = False  # whether its fit uses `Context.transfer`
     # A network takes a recipe, epochs, a device, several ranks and several machines. It is too slow to
     # cross-validate, so its intervals are calibrated on validation cases that it does not learn from.
     is_network: bool = False
 
 
 METHODS = {
-    "modal": Registration("cnnfd.surrogate.modal.method", "Modal", most_cases=5000),
-    "unet": Registration("cnnfd.surrogate.unet.method", "UNet", is_network=True),
+    "modal": Registration("cnnfd.surrogate.modal.method", "Modal", most_cases=5000, can_finetune=True),
+    "unet": Registration("cnnfd.surrogate.unet.method", "UNet", can_finetune=True, is_network=True),
 }
 
 

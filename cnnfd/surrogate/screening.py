@@ -4,7 +4,7 @@ Doubtful cases are held out together, so that they cannot vouch for one another,
 A large error alone proves little, since a case near stall has one too. So a case is bad only if other inputs explain
 its flow far better than its own do, or if its error is far larger than those of the cases around it.
 
-Errors are in units of the dataset's own usual held-out error, so no limit here depends on the machine.
+Errors are in units of the dataset's own usual held-out error. docs/methods.md lists the steps.
 """
 
 from dataclasses import dataclass
@@ -22,20 +22,26 @@ from cnnfd.surrogate.inputs import UNIFORM_RANGE
 from cnnfd.surrogate.kernel import Hyperparameters
 from cnnfd.surrogate.plane_errors import PlaneErrors, plane_outputs, tuned_kernels
 
-DOUBTFUL = 4.0  # an error above this is looked into
-EXPLAINED = 3.0  # other inputs explain a flow if they divide its error by this much
-DECISIVE = 15.0  # and raise its log-likelihood by this much
-OVERWHELMING = 14.0  # a rise on every plane that settles it, however the cases around it err
-INEXPLICABLE = 10.0  # times the error of the cases nearby
-EXTREME = 0.1  # the share of the cases at each end of the exit's corrected flow, where the flow may change its nature
-EXTREME_ALLOWANCE = 3.0  # how much larger their errors may be
-FAR = 6.0  # median absolute deviations of an input's distinct values, which is 4 standard deviations
-ABSURD = 12 * UNIFORM_RANGE  # a feature that lies so many ranges from the others
-GAP = 0.25  # of the range of an input's other values; chance gives wider gaps among fewer than 50
-FEWEST_VALUES = 5  # distinct ones, for any of them to count as far
+# Errors, in units of the usual held-out error of the cases nearby.
+OUTLIER_ERROR = 4.0  # a case with a larger error is tried with other inputs
+GROSS_ERROR = 10.0  # a case with a larger error is bad even if no other inputs explain it
+END_SHARE, END_ALLOWANCE = 0.1, 3.0  # the cases nearest to stall, and to choke, may have errors so much larger
+
+# Other inputs explain a flow if they divide its error by this ratio, and raise its log-likelihood by this gain.
+LEAST_ERROR_RATIO, LEAST_LIKELIHOOD_GAIN = 3.0, 15.0
+CERTAIN_GAIN_PER_PLANE = 14.0  # a gain that settles it, however the cases nearby err
+
+# A value is far from its column's others if it is one of the very few that differ at all, or lies this many median
+# absolute deviations from their median. It is apart if it is far, or lies beyond a wide gap in the column.
+FAR_DEVIATIONS = 6.0  # which is four standard deviations
 LONE_SHARE = 0.03  # of the cases
+WIDE_GAP = 0.25  # of the range of the other values; chance gives wider gaps among fewer than 50
+GROSS_FEATURE = 12 * UNIFORM_RANGE  # a feature so many ranges from the others needs only a rough explanation
+FEWEST_VALUES = 5  # distinct ones, for deviations and gaps to mean anything
+
+# How many cases are held out, and how the other inputs are searched.
+TRIMMED_SHARE, MOST_HELD_OUT = 0.06, 0.1  # of the cases
 FEWEST_TRUSTED = 8
-TRIMMED, MOST_DOUBTFUL = 0.06, 0.1  # of the cases
 MOST_AT_ONCE = 1000  # cases, since the time grows with their cube
 TRIAL_FEATURES = np.linspace(-1.9, 1.9, 25)  # an input's range and a little more
 REFINEMENTS = (1.0, 0.5, 0.1, 0.01, 0.001)  # the reach of each further search about the best value so far
@@ -59,7 +65,7 @@ class Trial(NamedTuple):
     changed_input: int | None = None
 
 
-class Verdict(NamedTuple):
+class Finding(NamedTuple):
     """What the trusted cases make of one that is held out."""
 
     error: float
@@ -80,7 +86,7 @@ class Screening:
     unit: np.ndarray  # (feature,): the change in a value that makes its feature one larger
     is_far: np.ndarray  # (case, feature): so far from the other values that it sets no range
     is_apart: np.ndarray  # (case, feature): far, or beyond a wide gap
-    is_extreme: np.ndarray  # (case,): among those nearest to stall or to choke
+    is_near_end: np.ndarray  # (case,): among those nearest to stall or to choke
     outputs: list[np.ndarray]  # for each row's exit plane, (case, output)
     pool: Pool
 
@@ -92,7 +98,7 @@ class Screening:
         values, corrected = given[:, inputs.learnt], inputs.corrected(given)
         is_far = np.column_stack([_is_far(column) for column in values.T])
         is_lone = np.column_stack([_is_lone(column) for column in values.T])
-        if is_lone.any(axis=1).mean() <= MOST_DOUBTFUL:  # otherwise the study varies its inputs one at a time
+        if is_lone.any(axis=1).mean() <= MOST_HELD_OUT:  # otherwise the study varies its inputs one at a time
             is_far |= is_lone
         is_far &= (~is_far.any(axis=1)).sum() >= FEWEST_TRUSTED
         is_apart = is_far | np.column_stack([_is_beyond_gap(column) for column in values.T])
@@ -104,7 +110,7 @@ class Screening:
         features = (corrected[:, inputs.learnt] - (low + high) / 2) / unit
         baseline = (inputs.corrected(inputs.baseline[None])[0, inputs.learnt] - (low + high) / 2) / unit
         exit_flow = dataset.mean_line().overall()[EXIT_FLOW]
-        nearest_stall, nearest_choke = np.quantile(exit_flow, [EXTREME, 1 - EXTREME])
+        nearest_stall, nearest_choke = np.quantile(exit_flow, [END_SHARE, 1 - END_SHARE])
         outputs = plane_outputs(encoder.examples(dataset), encoder.problem)
         return cls(
             encoder.problem,
@@ -127,13 +133,13 @@ class Screening:
         # They may also be sound cases in a region of their own, so a large error does not count against them.
         apart = np.flatnonzero(self.is_apart.any(axis=1)).tolist()
         planes = self._planes(apart, self._kernels(apart)) if apart else []
-        slips = {case: self._verdict(case, planes).slip for case in apart}
+        slips = {case: self._finding(case, planes).slip for case in apart}
         bad = {case: slip for case, slip in slips.items() if slip}
         # Kernels that were tuned on bad cases take their errors for noise, and so hide them. The worst cases are
         # therefore held out however small their errors seem, and the kernels are tuned again.
-        trimmed = self._with_worst(list(bad), self._kernels(list(bad)), TRIMMED, above=0)
+        trimmed = self._with_worst(list(bad), self._kernels(list(bad)), TRIMMED_SHARE, above=0)
         kernels = self._kernels(trimmed)
-        bad |= self._judged(self._with_worst(trimmed, kernels, MOST_DOUBTFUL, above=DOUBTFUL), kernels)
+        bad |= self._judged(self._with_worst(trimmed, kernels, MOST_HELD_OUT, above=OUTLIER_ERROR), kernels)
         return {self.labels[case]: cause for case, cause in sorted(bad.items())}
 
     def _kernels(self, held_out: list[int]) -> list[Hyperparameters]:
@@ -167,27 +173,27 @@ class Screening:
     def _judged(self, held_out: list[int], kernels: list[Hyperparameters]) -> dict[int, str]:
         """The bad ones among these cases, with their causes."""
         planes = self._planes(held_out, kernels)
-        verdicts = {case: self._verdict(case, planes) for case in held_out if self._is_doubtful(case, planes)}
-        explained = [case for case, verdict in verdicts.items() if verdict.slip]
+        findings = {case: self._finding(case, planes) for case in held_out if self._is_outlier(case, planes)}
+        explained = [case for case, finding in findings.items() if finding.slip]
         causes = {}
-        for case, verdict in verdicts.items():
-            if not verdict.is_certain and (verdict.slip or verdict.error > INEXPLICABLE):
+        for case, finding in findings.items():
+            if not finding.is_certain and (finding.slip or finding.error > GROSS_ERROR):
                 # Now with the others back in, so that cases near stall or choke can vouch for their neighbours.
-                verdict = self._verdict(case, self._planes([case, *explained], kernels))
-            if verdict.slip:
-                causes[case] = verdict.slip
-            elif verdict.error > INEXPLICABLE * verdict.error_nearby:
+                finding = self._finding(case, self._planes([case, *explained], kernels))
+            if finding.slip:
+                causes[case] = finding.slip
+            elif finding.error > GROSS_ERROR * finding.error_nearby:
                 causes[case] = (
-                    f"its flow is {verdict.error:.0f} times as far from the prediction as is usual, "
+                    f"its flow is {finding.error:.0f} times as far from the prediction as is usual, "
                     "so it may be unconverged, or a solution of something else"
                 )
         return causes
 
-    def _is_doubtful(self, case: int, planes: list[PlaneErrors]) -> bool:
+    def _is_outlier(self, case: int, planes: list[PlaneErrors]) -> bool:
         errors, _ = self._fits(case, self.features[[case]], planes)
-        return bool(errors.max() > DOUBTFUL or self.is_far[case].any())
+        return bool(errors.max() > OUTLIER_ERROR or self.is_far[case].any())
 
-    def _verdict(self, case: int, planes: list[PlaneErrors]) -> Verdict:
+    def _finding(self, case: int, planes: list[PlaneErrors]) -> Finding:
         own_errors, own_likelihoods = self._fits(case, self.features[[case]], planes)
         own_error = float(own_errors.max())
         nearby = max(planes[own_errors.argmax()].error_near(self.features[case]), 1.0)
@@ -197,16 +203,18 @@ class Screening:
         is_certain = False
         if self.is_far[case].any():
             # So little can be predicted at a far value that the case's own error says nothing.
-            is_absurd = np.abs(self.features[case]).max() > ABSURD
-            is_explained = trial_error < nearby * (INEXPLICABLE if is_absurd else DOUBTFUL)
+            is_gross = np.abs(self.features[case]).max() > GROSS_FEATURE
+            is_explained = trial_error < nearby * (GROSS_ERROR if is_gross else OUTLIER_ERROR)
         else:
-            nearby *= EXTREME_ALLOWANCE if self.is_extreme[case] else 1
-            small_enough = max(min(own_error / EXPLAINED, DOUBTFUL), own_error / INEXPLICABLE)
-            is_certain = own_error > max(DOUBTFUL, 1.5 * trial_error) and gain > OVERWHELMING * len(planes)
-            is_certain &= trial_error < INEXPLICABLE
-            is_explained = is_certain or (own_error > DOUBTFUL * nearby and trial_error < small_enough)
-        slip = self._slip(case, trial) if is_explained and gain > DECISIVE else None
-        return Verdict(own_error, nearby, slip, bool(is_certain))
+            nearby *= END_ALLOWANCE if self.is_near_end[case] else 1
+            small_enough = max(min(own_error / LEAST_ERROR_RATIO, OUTLIER_ERROR), own_error / GROSS_ERROR)
+            is_certain = own_error > max(OUTLIER_ERROR, 1.5 * trial_error) and gain > CERTAIN_GAIN_PER_PLANE * len(
+                planes
+            )
+            is_certain &= trial_error < GROSS_ERROR
+            is_explained = is_certain or (own_error > OUTLIER_ERROR * nearby and trial_error < small_enough)
+        slip = self._slip(case, trial) if is_explained and gain > LEAST_LIKELIHOOD_GAIN else None
+        return Finding(own_error, nearby, slip, bool(is_certain))
 
     def _fits(self, case: int, features: np.ndarray, planes: list[PlaneErrors]) -> np.ndarray:
         """(2, plane, trial): the case's error and log-likelihood if it had each of `features` (trial, feature)."""
@@ -264,14 +272,14 @@ def _is_far(values: np.ndarray) -> np.ndarray:
     """By the distinct values, since most cases may share one, as builds share the design speed."""
     levels = np.unique(values)
     centre = np.median(levels)
-    is_far = np.abs(values - centre) > FAR * np.median(np.abs(levels - centre))
+    is_far = np.abs(values - centre) > FAR_DEVIATIONS * np.median(np.abs(levels - centre))
     return np.asarray(is_far & (len(levels) >= FEWEST_VALUES))
 
 
 def _is_beyond_gap(values: np.ndarray) -> np.ndarray:
     levels = np.unique(values)
     gaps, middle = np.diff(levels), len(levels) // 2
-    is_wide = gaps > max(GAP, 12 / len(levels)) * (np.ptp(levels) - gaps)
+    is_wide = gaps > max(WIDE_GAP, 12 / len(levels)) * (np.ptp(levels) - gaps)
     below, above = levels[1 : middle + 1][is_wide[:middle]], levels[middle:-1][is_wide[middle:]]
     is_beyond = (values < below.max(initial=-np.inf)) | (values > above.min(initial=np.inf))
     return np.asarray(is_beyond & (len(levels) >= FEWEST_VALUES))

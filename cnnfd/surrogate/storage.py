@@ -78,7 +78,7 @@ class StoredMethod:
         return self.stored_description
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class ModelParts:
     """Everything that training gives, and that a model's file holds."""
 
@@ -112,7 +112,11 @@ class ModelParts:
             inputs=INPUTS_LAYOUT.pack(inputs),
             edges=RIDGE_LAYOUT.pack(self.encoder.edges),
             method=self.method.arrays(),
-            calibration=nested(widths=_packed(calibration.widths), usual_scatter=_packed(calibration.usual_scatter)),
+            calibration=nested(
+                widths=_packed(calibration.widths),
+                usual_scatter=_packed(calibration.usual_scatter),
+                target_correlation=_packed(calibration.target_correlation),
+            ),
             envelope=ENVELOPE_LAYOUT.pack(self.envelope),
             error_process=PROCESS_LAYOUT.pack(self.error_process),
             baseline=_packed(self.baseline),
@@ -125,6 +129,10 @@ class ModelParts:
     @classmethod
     def load(cls, folder: Path | str) -> Self:
         """Reads the model in a folder that `train` or `finetune` wrote, in this or any earlier release."""
+        if Path(folder).is_file():
+            raise InputError(
+                f"{folder}: it is a file, and a model is a folder. Name the folder that holds {MODEL_FILE}"
+            )
         path = Path(folder) / MODEL_FILE
         if not path.is_file():
             raise InputError(f"{folder}: it holds no finished model. Name a folder that 'cnnfd train' has written")
@@ -154,6 +162,7 @@ class ModelParts:
                 widths=_unpacked(part(arrays, "calibration/widths")),
                 usual_scatter=_unpacked(part(arrays, "calibration/usual_scatter")),
                 correlation=arrays["calibration/correlation"],
+                target_correlation=_unpacked(part(arrays, "calibration/target_correlation")),
             ),
             envelope=ENVELOPE_LAYOUT.unpack(part(arrays, "envelope")),
             error_process=PROCESS_LAYOUT.unpack(part(arrays, "error_process")),

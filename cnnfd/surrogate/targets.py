@@ -27,14 +27,18 @@ class OverallModel(Protocol):
     """What the search needs of a `Model`."""
 
     @property
-    def inputs(self) -> Inputs: ...
+    def inputs(self) -> Inputs:
+        """As `Model.inputs`."""
 
     @property
-    def quantity_correlation(self) -> np.ndarray: ...
+    def quantity_correlation(self) -> np.ndarray:
+        """As `Model.quantity_correlation`."""
 
-    def overall(self, values: np.ndarray) -> tuple[Overall, Overall]: ...
+    def overall(self, values: np.ndarray) -> tuple[Overall, Overall]:
+        """As `Model.overall`."""
 
-    def overall_mean(self, values: np.ndarray) -> Overall: ...
+    def overall_mean(self, values: np.ndarray) -> Overall:
+        """As `Model.overall_mean`."""
 
 
 @dataclass(frozen=True)
@@ -72,14 +76,14 @@ class Located(NamedTuple):
     values: Overall
     half_widths: Overall
     status: np.ndarray  # OK, or why no position was found
-    throttle_half_width: np.ndarray  # how uncertain that position is
+    throttle_shift: np.ndarray  # the move from there that raises the target quantity by its half-width
 
 
 def locate(model: OverallModel, cases: np.ndarray, targets: Targets, line: LimitLine | None) -> Located:
     """Predicts `cases` (build, point, input), having moved the throttle of `line` wherever a point has a target."""
-    status, throttle_half_width = np.full(cases.shape[:2], Status.OK), np.zeros(cases.shape[:2])
+    status, throttle_shift = np.full(cases.shape[:2], Status.OK), np.zeros(cases.shape[:2])
     if line is None or not targets.is_set.any():
-        return Located(cases, *model.overall(cases), status, throttle_half_width)
+        return Located(cases, *model.overall(cases), status, throttle_shift)
     cases, points = cases.copy(), np.flatnonzero(targets.is_set)
     targets = targets.take(points)
     crossing = _crossing(model, cases[:, points], targets, line)
@@ -91,13 +95,21 @@ def locate(model: OverallModel, cases: np.ndarray, targets: Targets, line: Limit
     target_columns = np.array([OVERALL.index(name) for name in TARGETS])[targets.quantity]
     for name, correlation in zip(OVERALL, model.quantity_correlation, strict=True):
         own, moved = half_widths[name][:, points], crossing.slopes[name] * of_target
-        variance = own**2 + moved**2 - 2 * correlation[target_columns] * own * moved
-        half_widths[name][:, points] = np.sqrt(variance.clip(0))
-    throttle_half_width[:, points] = np.abs(crossing.throttle_slope) * of_target
+        half_widths[name][:, points] = half_width_at_target(own, moved, correlation[target_columns])
+    throttle_shift[:, points] = crossing.throttle_slope * of_target
     for point, quantity, value in zip(points, targets.quantity, targets.value, strict=True):
         values[TARGETS[quantity]][:, point] = value  # exactly, so that a limit at the target's own value is met
         half_widths[TARGETS[quantity]][:, point] = 0
-    return Located(cases, values, half_widths, status, throttle_half_width)
+    return Located(cases, values, half_widths, status, throttle_shift)
+
+
+def half_width_at_target(own: np.ndarray, moved: np.ndarray, correlation: np.ndarray | float) -> np.ndarray:
+    """A quantity's half-width when the throttle is moved to meet a target.
+
+    `own` is its half-width at a fixed throttle, and `moved` its change when the target quantity rises by that
+    quantity's half-width. The errors of the two have the given `correlation`, so they partly cancel.
+    """
+    return np.asarray(np.sqrt((own**2 + moved**2 - 2 * correlation * own * moved).clip(0)), own.dtype)
 
 
 class _Crossing(NamedTuple):

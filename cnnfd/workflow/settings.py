@@ -49,12 +49,13 @@ def explain_refusal(settings_class: type, error: ValidationError) -> str:
 
     names = [field.name for field in dataclasses.fields(settings_class)]
     name = str(location[0])
-    if isinstance(location[0], int) and location[0] < len(names):
-        name = names[location[0]]  # it was given by position
+    positional = [field.name for field in dataclasses.fields(settings_class) if not field.kw_only]
+    if isinstance(location[0], int) and location[0] < len(positional):
+        name = positional[location[0]]  # it was given by position
     if kind == UNKNOWN_SETTING:
         return f"'{name}' is not a setting of this job. Use one of {listing(names, 50)}.{did_you_mean(name, names)}"
     if kind == "missing" and isinstance(location[0], str):
-        return f"'{name}' is missing. Give it by name"
+        return f"'{name}' is missing. Give it by name, as {name}=..."
     if kind == "missing":
         return f"'{name}' is missing. Give it"
 
@@ -62,7 +63,7 @@ def explain_refusal(settings_class: type, error: ValidationError) -> str:
     # When a setting may have one of several types, pydantic ends the location with the type that it tried.
     has_several_types = len(location) > 1 and isinstance(location[-1], str)
     if has_several_types and kind in WRONG_TYPE:
-        return f"'{name}' cannot be a {given_type}. {read_descriptions(settings_class)[name]}"
+        return f"'{name}' cannot be of the type {given_type}. {read_descriptions(settings_class)[name]}"
     if kind == "path_type":
         return f"'{name}' is a path, and cannot be a {given_type}. Give its file or folder"
     return f"'{name}' cannot be {problem['input']!r:.200}: {message[0].lower()}{message[1:]}"
