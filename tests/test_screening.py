@@ -138,3 +138,10 @@ def test_fine_tuning_screens_its_cases_too(models, tmp_path):
 def test_no_clean_case_is_set_aside_even_near_stall_or_choke(study, test, tmp_path):
     dataset = cnnfd.merge([ROOT / "jobs/studies" / study / "data"], test=test, output=tmp_path / "all.h5")
     assert set_aside(dataset) == {}
+
+
+@pytest.mark.parametrize("count", [10, 14, 20])
+def test_round_off_in_a_few_exact_cases_is_no_fault(archive, count):
+    dataset, random = cnnfd.Dataset.open(archive / "data.h5"), np.random.default_rng(count)
+    for _ in range(10):
+        assert set_aside(dataset.take(np.sort(random.permutation(len(dataset))[:count]))) == {}

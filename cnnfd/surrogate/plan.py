@@ -194,7 +194,9 @@ class TrainingPlan:
             plan = TrainingPlan.make(rest, self.options, self.earlier)
         except InputError as error:
             reasons = "; ".join(f"{label}, since {cause}" for label, cause in causes.items())
-            raise InputError(f"{error}. These cases were set aside first: {reasons}") from None
+            raise InputError(
+                f"{error}. These cases were set aside first, unless you name them with --keep: {reasons}"
+            ) from None
         digests = dict(zip(labels, self.whole.solution_digests(), strict=True))
         return replace(plan, set_aside=tuple(SetAside(label, cause, digests[label]) for label, cause in causes.items()))
 

@@ -21,6 +21,7 @@ PROFILE_MODES = 8
 NEIGHBOURS = 4
 DEGREES_OF_FREEDOM = 4.0
 LEAST_ERROR = 1e-3  # of an output's own scatter: exact data must not make a trifle look gross
+ROUND_OFF = 1e-6  # fields are stored in single precision
 
 
 def plane_outputs(examples: Examples, problem: Problem) -> list[np.ndarray]:
@@ -68,7 +69,8 @@ class PlaneErrors:
         coefficients = inverse_factor.T @ (inverse_factor @ (outputs - mean))
         deviation = 1 / np.linalg.norm(inverse_factor, axis=0)
         residuals = coefficients * deviation[:, None]
-        whitener = _whitener(residuals, LEAST_ERROR * outputs.std(axis=0) / np.median(deviation))
+        floor = LEAST_ERROR * outputs.std(axis=0) + ROUND_OFF * np.maximum(np.abs(mean), 1)
+        whitener = _whitener(residuals, floor / np.median(deviation))
         left_out = np.sqrt(((residuals @ whitener) ** 2).mean(axis=1))
         return cls(kernel, inverse_factor, mean, coefficients, whitener, left_out)
 
@@ -91,7 +93,7 @@ class PlaneErrors:
 def _whitener(residuals: np.ndarray, floor: np.ndarray) -> np.ndarray:
     """Makes the usual residual (case, output) of unit size in every direction, by iterative reweighting."""
     count, width = residuals.shape
-    scale = np.maximum(1.48 * np.median(np.abs(residuals), axis=0), floor) + 1e-150
+    scale = np.maximum(1.48 * np.median(np.abs(residuals), axis=0), floor)
     scaled, whitener = residuals / scale, np.eye(width)
     shrinkage = min(0.02 + width / count, 1.0)  # few cases cannot show correlations
     for _ in range(4):

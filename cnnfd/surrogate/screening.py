@@ -26,6 +26,7 @@ from cnnfd.surrogate.plane_errors import PlaneErrors, plane_outputs, tuned_kerne
 OUTLIER_ERROR = 4.0  # a case with a larger error is tried with other inputs
 GROSS_ERROR = 10.0  # a case with a larger error is bad even if no other inputs explain it
 END_SHARE, END_ALLOWANCE = 0.1, 3.0  # the cases nearest to stall, and to choke, may have errors so much larger
+ENOUGH_CASES = 30  # fewer hardly show what is usual, so their errors may be larger in proportion
 
 # Other inputs explain a flow if they divide its error by this ratio, and raise its log-likelihood by this gain.
 LEAST_ERROR_RATIO, LEAST_LIKELIHOOD_GAIN = 3.0, 15.0
@@ -207,6 +208,7 @@ class Screening:
             is_explained = trial_error < nearby * (GROSS_ERROR if is_gross else OUTLIER_ERROR)
         else:
             nearby *= END_ALLOWANCE if self.is_near_end[case] else 1
+            nearby *= max(ENOUGH_CASES / len(self.labels), 1)
             small_enough = max(min(own_error / LEAST_ERROR_RATIO, OUTLIER_ERROR), own_error / GROSS_ERROR)
             is_certain = own_error > max(OUTLIER_ERROR, 1.5 * trial_error) and gain > CERTAIN_GAIN_PER_PLANE * len(
                 planes
