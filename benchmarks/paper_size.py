@@ -73,7 +73,10 @@ class Archive:
         )
         work = rotating * 0.28 * duty * speed**2 * (1 + 0.3 * incidence - 0.02 * clearance)
         loss[0] = 0
-        tt, pt = gas.compressed(np.full(self.planes, 288.15), work.cumsum()), 101325 * np.exp((work - loss).cumsum())
+        tt, pt = (
+            gas.isentropic_temperature(np.full(self.planes, 288.15), work.cumsum()),
+            101325 * np.exp((work - loss).cumsum()),
+        )
         height = 0.14 * np.exp(-0.075 * duty * np.arange(self.planes))
         density = 0.9 * pt / (gas.R * tt)
         vx = 45 * speed**1.5 * (1 - 0.2 * throttle - loss.sum() / 2) / (density * 2 * np.pi * 0.3 * height)

@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args, get_origin
 
 import cnnfd
 from cnnfd.batch.ranks import launched
-from cnnfd.errors import InputError, JobError, account_of, exit_status
+from cnnfd.errors import InputError, JobError, error_text, exit_status
 from cnnfd.workflow.job import SUBMISSION, Job, flags
 
 
@@ -79,7 +79,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (InputError, JobError, OSError, KeyboardInterrupt) as error:
         # Every rank gets the same refusal, so only the first prints it.
         if launched().rank == 0 or not isinstance(error, InputError):
-            print(account_of(error), file=sys.stderr)
+            print(error_text(error), file=sys.stderr)
         return exit_status(error)
     return 0
 

@@ -29,7 +29,7 @@ def exit_status(error: BaseException) -> int:
     return 2 if isinstance(error, InputError) else 1
 
 
-def account_of(error: BaseException) -> str:
+def error_text(error: BaseException) -> str:
     """Returns the text to print for an error. It is one line, after a traceback if the error may be a bug in cnnfd."""
     if isinstance(error, KeyboardInterrupt):
         return "cnnfd: interrupted. Run the same command again to continue from here"

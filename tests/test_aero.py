@@ -41,7 +41,7 @@ def test_air_has_the_tabulated_cp(temperature, cp):
 
 
 def test_air_follows_its_isentrope():
-    hot = AIR.compressed(np.float64(288.15), np.log(19))
+    hot = AIR.isentropic_temperature(np.float64(288.15), np.log(19))
     assert quad(lambda t: AIR.cp(t) / t, 288.15, hot)[0] == pytest.approx(AIR.R * np.log(19), rel=1e-10)
     assert AIR.heated(np.float64(288.15), quad(AIR.cp, 288.15, hot)[0]) == pytest.approx(hot, rel=1e-12)
 

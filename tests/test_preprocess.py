@@ -17,7 +17,7 @@ from cnnfd.aero.averaging import plane_integrals
 from cnnfd.aero.machine import Grid
 from cnnfd.cfd.resampling import conserving, sampled
 from cnnfd.data import archive as archive_module
-from cnnfd.files import PatientFile
+from cnnfd.files import DeferredErrorFile
 
 COMMAND = ["preprocess", "cases.csv", "--machine", "machine.yaml", "-o", "data.h5"]
 
@@ -93,7 +93,7 @@ def test_a_changed_grid_outdates_the_solutions_that_link_to_it(own_archive, monk
 
 
 def test_a_full_disk_is_an_error_and_no_crash():
-    with pytest.raises(OSError, match="No space left"), PatientFile("/dev/full", "w+") as stream:
+    with pytest.raises(OSError, match="No space left"), DeferredErrorFile("/dev/full", "w+") as stream:
         stream.truncate = int  # a device has no length
         with h5py.File(stream, "w") as file:
             file["values"] = np.zeros(10**5)

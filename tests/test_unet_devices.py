@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 
 import cnnfd
 from cnnfd.batch.failures import explain_failure
-from cnnfd.errors import InputError, JobError, account_of
+from cnnfd.errors import InputError, JobError, error_text
 from cnnfd.surrogate.options import Options
 from cnnfd.surrogate.plan import TrainingPlan
 from cnnfd.surrogate.unet import cuda_graphs, distributed, training
@@ -134,7 +134,7 @@ def test_a_full_gpu_is_not_blamed_on_the_hosts_memory(archive, tmp_path, monkeyp
     monkeypatch.setattr(Network, "one_pass", full)
     with pytest.raises(JobError) as caught:
         cnnfd.train(archive / "data.h5", output=tmp_path, method="unet", device="cpu")
-    _, cause = explain_failure(account_of(caught.value), "FAILED")
+    _, cause = explain_failure(error_text(caught.value), "FAILED")
     assert "GPU's own memory" in cause and "--batch-size" in cause
 
 

@@ -53,7 +53,7 @@ class Gas:
             temperature = temperature + (target - self.enthalpy(temperature)) / self.cp(temperature)
         return temperature
 
-    def compressed(self, temperature: Array, log_pressure_ratio: Array) -> Array:
+    def isentropic_temperature(self, temperature: Array, log_pressure_ratio: Array) -> Array:
         """Return the temperature after an isentropic change of pressure, given ln(p2 / p1).
 
         It solves phi(T2) = phi(T1) + R ln(p2 / p1) by Newton's method in ln T.

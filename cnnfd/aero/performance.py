@@ -175,7 +175,7 @@ class MeanLine:
         exit_tt = self.integrals[..., TOTAL_TEMPERATURE, exits]
         pressure_ratio = self.integrals[..., TOTAL_PRESSURE, exits] / self.integrals[..., TOTAL_PRESSURE, inlets]
         log_ratio = array_namespace(pressure_ratio).log(pressure_ratio)
-        ideal_work = gas.enthalpy(gas.compressed(inlet_tt, log_ratio)) - gas.enthalpy(inlet_tt)
+        ideal_work = gas.enthalpy(gas.isentropic_temperature(inlet_tt, log_ratio)) - gas.enthalpy(inlet_tt)
         return {
             "pressure_ratio": pressure_ratio,
             "polytropic_efficiency": log_ratio / gas.isentropic_log_ratio(inlet_tt, exit_tt),

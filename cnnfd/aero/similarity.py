@@ -62,7 +62,7 @@ def at_inlet(integrals: np.ndarray, gas: Gas, inlet: np.ndarray) -> np.ndarray:
     moved = integrals * np.stack([factor(name, ratio) for name in INTEGRALS], axis=1)[..., None]
     wanted = _isentropic_log_ratio_from_inlet(integrals, gas)
     actual = _isentropic_log_ratio_from_inlet(moved, gas)
-    moved[:, TOTAL_TEMPERATURE] = gas.compressed(moved[:, TOTAL_TEMPERATURE], wanted - actual)
+    moved[:, TOTAL_TEMPERATURE] = gas.isentropic_temperature(moved[:, TOTAL_TEMPERATURE], wanted - actual)
     return moved
 
 

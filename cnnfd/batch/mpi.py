@@ -8,7 +8,7 @@ from typing import Any
 
 from cnnfd.batch.ranks import Ranks
 from cnnfd.batch.work import Result, Task, Work
-from cnnfd.errors import InputError, account_of
+from cnnfd.errors import InputError, error_text
 
 POLL_EVERY = 0.001  # seconds
 
@@ -31,7 +31,7 @@ def run_on_ranks(ranks: Ranks, plan: Callable[[], Work[Result]], advance: Advanc
         outcome = _broadcast(world, outcome)
     except BaseException as error:
         try:
-            print(account_of(error), file=sys.stderr, flush=True)
+            print(error_text(error), file=sys.stderr, flush=True)
             time.sleep(0.5)  # an abort can overtake the message on its way to the launcher
         finally:
             world.Abort(1)

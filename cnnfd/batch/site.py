@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
-from cnnfd.files import home_expanded
+from cnnfd.files import expand_home
 from cnnfd.schema import Section
 
 # The options of sbatch that a profile may not set, because cnnfd depends on its own values for them.
@@ -124,7 +124,7 @@ class Site(Queue):
         def absolute(path: Path | None) -> Path | None:
             if path is None:
                 return None
-            return (folder / home_expanded(path)).absolute()
+            return (folder / expand_home(path)).absolute()
 
         binds = tuple(absolute(path) for path in self.binds)
         return self.model_copy(update={"image": absolute(self.image), "python": absolute(self.python), "binds": binds})

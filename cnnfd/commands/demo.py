@@ -71,7 +71,7 @@ def run(settings: Demo) -> pl.DataFrame:
 
 def _copy_example(settings: Demo) -> None:
     """Users edit these files to try things, so a changed one is theirs."""
-    from cnnfd.files import refuse_overwrite, require_folder, write_bytes
+    from cnnfd.files import overwrite_error, require_folder, write_bytes
 
     require_folder(settings.folder)
     changed = {}
@@ -79,7 +79,7 @@ def _copy_example(settings: Demo) -> None:
         target, content = settings.folder / source.relative_to(EXAMPLE), source.read_bytes()
         if not target.is_file() or target.read_bytes() != content:
             if target.exists() and not settings.overwrite:
-                raise refuse_overwrite(target)
+                raise overwrite_error(target)
             changed[target] = content
     for target, content in changed.items():
         write_bytes(target, content)

@@ -25,12 +25,12 @@ from cnnfd.data.table import write_csv
 from cnnfd.errors import InputError
 from cnnfd.files import (
     FORMAT_VERSION,
-    PatientFile,
+    DeferredErrorFile,
     all_or_nothing,
     atomic,
     digest,
+    overwrite_error,
     refuse_input_as_output,
-    refuse_overwrite,
     remove_temporaries,
     require_folder,
     require_readable_version,
@@ -240,11 +240,11 @@ def check_output(path: Path, inputs: list[Path], overwrite: bool) -> None:
     if overwrite:
         return
     if path.exists() and not is_dataset(path):
-        raise refuse_overwrite(path)
+        raise overwrite_error(path)
     if table.exists():
         with table.open("rb") as file:
             if not file.readline().startswith(",".join(["case", *OVERALL]).encode()):
-                raise refuse_overwrite(table)
+                raise overwrite_error(table)
 
 
 @contextmanager
@@ -324,7 +324,7 @@ def _write(
     } | {f"notes/{index}": note for index, note in enumerate(cases.notes.values())}
     batch_size = BYTES_AT_ONCE // field_bytes(machine) + 1
     # From its format 1.8 on, HDF5 keeps checksums of its own headers; fletcher32 adds those of the arrays.
-    with PatientFile(path, "w+") as stream, h5py.File(stream, "w", libver=("v108", "v108")) as file:
+    with DeferredErrorFile(path, "w+") as stream, h5py.File(stream, "w", libver=("v108", "v108")) as file:
         file.attrs.update(
             format=FORMAT,
             format_version=FORMAT_VERSION,

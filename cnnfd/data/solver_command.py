@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cnnfd.errors import InputError, did_you_mean, listing
-from cnnfd.files import home_expanded
+from cnnfd.files import expand_home
 
 BUILT_IN = ("case", "folder", "inputs", "file", "attempt")  # the placeholders besides the table's columns
 PLACEHOLDER = re.compile(r"\{\{|\}\}|(?<!\$)\{([^{}]+)\}")  # a doubled brace, or {NAME} but not the shell's ${NAME}
@@ -161,7 +161,7 @@ def _absolute_if_found(value: str, base: Path) -> str:
     # Of a path with a placeholder, such as meshes/{case}.msh, only the folder can be looked for.
     before_placeholder = PLACEHOLDER.split(value)[0]
     fixed_part = value if before_placeholder == value else before_placeholder.rpartition("/")[0]
-    path = base / home_expanded(Path(fixed_part))
+    path = base / expand_home(Path(fixed_part))
     if not fixed_part or not os.path.exists(path):  # noqa: PTH110
         return value
     escaped = str(path).replace("{", "{{").replace("}", "}}")

@@ -8,11 +8,11 @@ output_folder.py  which files a job may replace
 """
 
 from cnnfd.files.digests import digest, file_name, sha256, stamp
-from cnnfd.files.output_folder import RECORD, OutputFolder, refuse_input_as_output, refuse_overwrite, require_folder
+from cnnfd.files.output_folder import RECORD, OutputFolder, overwrite_error, refuse_input_as_output, require_folder
 from cnnfd.files.records import FORMAT_VERSION, provenance, require_readable_version
-from cnnfd.files.text import home_expanded, read_text
+from cnnfd.files.text import expand_home, read_text
 from cnnfd.files.writing import (
-    PatientFile,
+    DeferredErrorFile,
     all_or_nothing,
     atomic,
     explaining_full_disk,
@@ -25,18 +25,18 @@ from cnnfd.files.writing import (
 __all__ = [
     "FORMAT_VERSION",
     "RECORD",
+    "DeferredErrorFile",
     "OutputFolder",
-    "PatientFile",
     "all_or_nothing",
     "atomic",
     "digest",
+    "expand_home",
     "explaining_full_disk",
     "file_name",
-    "home_expanded",
+    "overwrite_error",
     "provenance",
     "read_text",
     "refuse_input_as_output",
-    "refuse_overwrite",
     "remove_temporaries",
     "require_folder",
     "require_readable_version",

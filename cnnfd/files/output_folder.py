@@ -14,7 +14,7 @@ RECORD = "cnnfd.json"  # in an output folder: what each job has written there, a
 EARLIER = "earlier"  # the subfolder for files that a rerun must neither lose nor mix with its own
 
 
-def refuse_overwrite(path: Path) -> InputError:
+def overwrite_error(path: Path) -> InputError:
     """Returns the error to raise when a file that the job did not write is in the way of its output."""
     return InputError(
         f"{path}: it exists, and is not an earlier output of this job. Choose another output, or pass --overwrite"
@@ -52,7 +52,7 @@ class OutputFolder:
         own = set(self._earlier_files())
         for name in names:
             if (path / name).exists() and name not in own and not overwrite:
-                raise refuse_overwrite(path / name)
+                raise overwrite_error(path / name)
 
     def claim(self, record: dict[str, Any], keep: Collection[str] = ()) -> None:
         """Announces that the results are about to be written, with `record` as their provenance.

@@ -28,6 +28,6 @@ def read_text(path: Path, limit: int) -> str:
     return decoded.unicode_markup.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def home_expanded(path: Path) -> Path:
+def expand_home(path: Path) -> Path:
     """Returns the path with a leading ~ or ~NAME replaced by that home folder. An unknown NAME stays as it is."""
     return Path(os.path.expanduser(path))  # noqa: PTH111, since Path's own raises for an unknown user

@@ -109,7 +109,7 @@ def explaining_full_disk(folder: Path) -> Iterator[None]:
         raise
 
 
-class PatientFile(io.FileIO):
+class DeferredErrorFile(io.FileIO):
     """A file that puts off the error of a failed write until `raise_if_failed`, or the end of its `with` block.
 
     It is for HDF5, which crashes the process if a write fails while it is closing a file on a full disk.

@@ -50,7 +50,7 @@ def decode(row_coefficients: np.ndarray, rpm: np.ndarray, gas: Gas) -> np.ndarra
     loss[:, 1:] = row_coefficients[:, LOSS, 1:].cumsum(axis=1)
     rise = work * speed**2
     pt = STANDARD_PRESSURE * np.exp(rise - loss * rise[:, -1:])
-    tt = gas.compressed(np.array(STANDARD_TEMPERATURE), rise)
+    tt = gas.isentropic_temperature(np.array(STANDARD_TEMPERATURE), rise)
     return np.stack(
         [flow, pt, tt, row_coefficients[:, SWIRL] * speed, np.exp(row_coefficients[:, VELOCITY]) * tt * flow / pt],
         axis=1,

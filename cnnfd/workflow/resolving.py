@@ -10,7 +10,7 @@ from cnnfd.batch.ranks import Launch
 from cnnfd.batch.script import Request
 from cnnfd.batch.site import Site
 from cnnfd.errors import InputError, did_you_mean
-from cnnfd.files import home_expanded
+from cnnfd.files import expand_home
 from cnnfd.schema import listed
 from cnnfd.workflow.definition import JobDefinition
 from cnnfd.workflow.pipeline import Step, expand_sweep
@@ -82,7 +82,7 @@ def _with_absolute_paths(settings: Any, earlier_outputs: Collection[Path], base:
 
 
 def _path_under(folder: Path, path: Path) -> Path:
-    joined = folder / home_expanded(path)
+    joined = folder / expand_home(path)
     if ".." not in joined.parts:
         return joined
     # Behind a symbolic link, '..' leads somewhere other than the spelling suggests.

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from cnnfd.batch.lease import leased
 from cnnfd.batch.run_folder import LOCAL, RunRecord, StepRecord, start_line
-from cnnfd.errors import InputError, account_of, listing
+from cnnfd.errors import InputError, error_text, listing
 from cnnfd.files import require_folder, write_bytes
 from cnnfd.workflow import terminal
 from cnnfd.workflow.outdated import Run
@@ -91,5 +91,5 @@ def _invoke_with_log(run: Run, step: ResolvedStep, number: int) -> None:
     except BaseException as error:
         # The error is appended, since a full disk has no room for a new file. A failure to log must not hide it.
         with contextlib.suppress(OSError), log.open("a", encoding="utf-8") as file:
-            print(account_of(error), file=file)
+            print(error_text(error), file=file)
         raise

@@ -8,7 +8,7 @@ from cnnfd.batch.run_folder import RunFolder
 from cnnfd.batch.site import Resources, Site
 from cnnfd.data.yaml_file import read_yaml
 from cnnfd.errors import InputError
-from cnnfd.files import home_expanded
+from cnnfd.files import expand_home
 from cnnfd.workflow.definition import JobDefinition
 from cnnfd.workflow.outdated import Run
 from cnnfd.workflow.pipeline import JobFile, Step
@@ -33,7 +33,7 @@ def run_job_file(path: Path, output: Path | None, site_file: Path | None, dry_ru
     job_file = read_yaml(path, JobFile)
     base = path.parent.resolve()
     if output is None:
-        output = base / home_expanded(job_file.output) if job_file.output else Path(path.stem)
+        output = base / expand_home(job_file.output) if job_file.output else Path(path.stem)
     output = output.resolve()
 
     site = read_site(site_file, dry_run) if site_file else None

@@ -10,7 +10,7 @@ from typing import Any
 
 from cnnfd.batch.ranks import launched
 from cnnfd.batch.run_folder import RunFolder, start_line
-from cnnfd.errors import JobError, account_of, exit_status, listing
+from cnnfd.errors import JobError, error_text, exit_status, listing
 from cnnfd.files import write_json
 from cnnfd.workflow.definition import JobDefinition
 from cnnfd.workflow.registry import find_job
@@ -71,7 +71,7 @@ def run_in_slurm_job(step_file: str, numbers: list[int]) -> None:
         try:
             _invoke_stored(step, folder, number)
         except Exception as error:
-            print(account_of(error), file=sys.stderr, flush=True)
+            print(error_text(error), file=sys.stderr, flush=True)
             status = exit_status(error)
             if launched().size > 1:
                 os._exit(status)  # an orderly exit could wait for the other ranks for ever
