@@ -25,7 +25,8 @@ from cnnfd.aero.averaging import VARIABLES
 from cnnfd.surrogate.unet.training import Trainer
 
 STUDIES = Path(__file__).resolve().parents[1] / "jobs/studies"
-NAMES = sorted(path.stem for path in STUDIES.glob("*.yaml"))
+PLANNED = sorted(path.stem for path in STUDIES.glob("*.yaml"))
+NAMES = [name for name in PLANNED if (STUDIES / name / "noise.csv").exists()]  # a campaign measures its noise last
 THIRD_MAP = "third_map"  # the off-design study again, with another build to predict
 EARLIER = {"transfer": "off_design"}  # whose model a study starts from
 
@@ -118,7 +119,7 @@ def one_core() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scratch", type=Path)
-    parser.add_argument("--studies", nargs="+", choices=[*NAMES, THIRD_MAP], default=[*NAMES, THIRD_MAP])
+    parser.add_argument("--studies", nargs="+", choices=[*PLANNED, THIRD_MAP], default=[*NAMES, THIRD_MAP])
     parser.add_argument("--tools", nargs="+", choices=TOOLS, default=list(TOOLS))
     parser.add_argument("--minutes", type=float, default=20, help="each run's budget of processor time")
     parser.add_argument("--release", metavar="PYTHON", help="also score the cnnfd 0.1.0 that this Python has")

@@ -57,7 +57,7 @@ def test_a_prior_beats_training_from_scratch_on_few_cases(models, archive, more,
     assert model.has_seen(cnnfd.Dataset.open(archive / "data.h5")).all()
     both = cnnfd.merge([archive / "data.h5", more], output=tmp_path / "both.h5").path
     assert len(cnnfd.evaluate(tmp_path / "tuned", both, output=tmp_path / "scores").errors) == 12
-    refused(["finetune", models / "modal", archive / "data.h5", "-o", tmp_path / "again"], "has seen all but 0")
+    refused(["finetune", models / "modal", archive / "data.h5", "-o", tmp_path / "again"], "Only 0 of them are new")
 
 
 def test_a_carried_network_starts_where_the_earlier_one_ended(models, more):
@@ -95,7 +95,7 @@ def test_a_network_learns_several_machines_and_remembers_their_cases(archive, ot
     point = {"rpm": 7700, "throttle": 0.05, "clearance.R1": 0.0011}
     exact = build(*point.values()).exact()["mass_flow"]
     assert both.predict(point).performance["mass_flow"][0] == pytest.approx(exact, rel=2e-3)
-    refused(["finetune", tmp_path / "both", other, "-o", tmp_path / "tuned"], "has seen all but 1,")
+    refused(["finetune", tmp_path / "both", other, "-o", tmp_path / "tuned"], "Only 1 of them")
     refused(["train", archive / "data.h5", other, "-o", tmp_path / "no"], "only a network")
     refused(["train", archive / "data.h5", more, "-o", tmp_path / "no", "--method", "unet"], "cnnfd merge")
 
