@@ -128,7 +128,7 @@ def compare_precisions(scratch: Path, epochs: int | None) -> bool:
     mixed = score_on_example("default", scratch, epochs=epochs)
     with mock.patch.object(training, "supports_bfloat16", lambda device: False):
         full = score_on_example("default in float32", scratch, epochs=epochs)
-    first, second = (model.overall_mean(mixed.seen)["polytropic_efficiency"] for model in (mixed, full))
+    first, second = (model.overall_mean(mixed.training_inputs)["polytropic_efficiency"] for model in (mixed, full))
     apart = 100 * np.abs(first - second)
     print(f"  the two models' efficiencies differ by {apart.mean():.2g} point on average, {apart.max():.2g} at most")
     return mixed_precision_agrees(mixed)
