@@ -20,6 +20,7 @@ SAME_CASE = 1e-5  # in every corrected input
 SAME_UNIT = 0.2  # how far a stated inlet condition may lie from that on the inlet plane
 LEAST_OVERSHOOT = 0.05  # of a range, that any input may pass it by
 FEATURE_LIMIT = 8.0  # features stop here, 1.8 ranges beyond the data, so that flagged answers stay finite
+LINE_REACH = 2.0  # mean steps between scattered cases, that a point may pass the end of its speed line by
 UNIFORM_RANGE = 12**0.5  # the range of a uniform variable of unit variance
 INLET_COLUMNS = slice(-2, None)  # a model's last two inputs are always the inlet's Pt and Tt
 
@@ -41,6 +42,7 @@ class Inputs:
     inlet_share: np.ndarray
     roles: list[Role]
     feature_limit: np.ndarray
+    line_reach: np.ndarray
 
     @classmethod
     def of(
@@ -80,9 +82,8 @@ class Inputs:
         if not (varies & is_set).any():
             raise InputError(f"{dataset.path}: no input varies, so there is nothing to learn. Add those that do")
         ordered = [found.get(name) or stated_role(name, dataset.machine) for name in names]
-        return cls(
-            names, ignored, values[baseline], low, high, varies & is_set, share, ordered, np.array(FEATURE_LIMIT)
-        )
+        constants = np.array(FEATURE_LIMIT), np.array(LINE_REACH)
+        return cls(names, ignored, values[baseline], low, high, varies & is_set, share, ordered, *constants)
 
     @property
     def features(self) -> list[str]:

@@ -83,7 +83,8 @@ class LimitLine:
             choke_slack = SCATTERED * extent
         else:
             speeds, ends = _opened(*_outline(speed, position), len(speed))
-            choke_slack = stall_slack = SCATTERED * np.ptp(ends, axis=0).max()
+            slack = max(SCATTERED, float(inputs.line_reach) / len(speed))  # few cases outline less of their region
+            choke_slack = stall_slack = slack * np.ptp(ends, axis=0).max()
             fills_ranges = bool(np.trapezoid(ends[1] - ends[0], speeds) > FILLED * extent * np.ptp(speeds))
         probes = np.tile(inputs.baseline, (2, 1))
         probes[:, index] = position.min(), position.max()

@@ -45,10 +45,16 @@ def _from_1(old: Arrays, record: dict[str, Any]) -> tuple[Arrays, dict[str, Any]
             arrays[name.replace("widths", "target_correlation", 1)] = np.zeros((3, *arrays[name].shape))
         elif last == "turning_slopes":
             arrays[f"{owner}/turning_range"] = np.array([0.0, 1.15])
-    for name, limit in zip(("overshoot", "distance_limit", "gap_limit"), arrays.pop("envelope/limits"), strict=True):
-        arrays[f"envelope/{name}"] = np.array(limit)
+    overshoot, distance_limit, gap_limit = arrays.pop("envelope/limits")
+    precision = arrays.pop("envelope/precision")  # of the one distance, which took in every feature
+    arrays["envelope/relations/axes"] = np.linalg.cholesky(precision) / distance_limit
+    arrays["envelope/relations/origins"] = np.zeros(len(precision))
+    arrays["envelope/relations/starts"] = np.array([0])
+    arrays["envelope/overshoot"] = np.full(len(precision), overshoot)
+    arrays["envelope/gap_limit"] = np.array(gap_limit)
     arrays["envelope/inlet_reach"] = np.array([0.3, 0.15])
     arrays["inputs/feature_limit"] = np.array(8.0)
+    arrays["inputs/line_reach"] = np.array(0.0)
 
     description = record["method_description"]
     while "prior" in description:  # a fine-tuned model holds the earlier one, which may hold another

@@ -27,6 +27,7 @@ from cnnfd.surrogate.method import Detail, Estimate, Method
 from cnnfd.surrogate.migration import migrated, roles_from_predictions
 from cnnfd.surrogate.registry import method_class
 from cnnfd.surrogate.regression import RIDGE_LAYOUT
+from cnnfd.surrogate.relations import Relations
 
 MODEL_FILE = "model.safetensors"
 INPUTS_LAYOUT = Layout(
@@ -37,6 +38,7 @@ INPUTS_LAYOUT = Layout(
     learnt="learnt",
     inlet_share="inlet_share",
     feature_limit="feature_limit",
+    line_reach="line_reach",
 )
 ENVELOPE_LAYOUT = Layout(
     Envelope,
@@ -44,11 +46,10 @@ ENVELOPE_LAYOUT = Layout(
     is_operating="is_operating",
     overshoot="overshoot",
     inlet_reach="inlet_reach",
-    precision="precision",
-    distance_limit="distance_limit",
     trends="trends",
     gap_limit="gap_limit",
 )
+RELATIONS_LAYOUT = Layout(Relations, axes="axes", origins="origins", starts="starts")
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,8 @@ class ModelParts:
                 usual_scatter=_packed(calibration.usual_scatter),
                 target_correlation=_packed(calibration.target_correlation),
             ),
-            envelope=ENVELOPE_LAYOUT.pack(self.envelope),
+            envelope=ENVELOPE_LAYOUT.pack(self.envelope)
+            | nested(relations=RELATIONS_LAYOUT.pack(self.envelope.relations)),
             error_process=PROCESS_LAYOUT.pack(self.error_process),
             baseline=_packed(self.baseline),
         )
@@ -155,6 +157,7 @@ class ModelParts:
             roles = roles_from_predictions(encoder, method, arrays["training_inputs"])
             encoder = replace(encoder, inputs=replace(inputs, roles=roles))
 
+        relations = RELATIONS_LAYOUT.unpack(part(arrays, "envelope/relations"))
         return cls(
             encoder=encoder,
             method=method,
@@ -164,7 +167,7 @@ class ModelParts:
                 correlation=arrays["calibration/correlation"],
                 target_correlation=_unpacked(part(arrays, "calibration/target_correlation")),
             ),
-            envelope=ENVELOPE_LAYOUT.unpack(part(arrays, "envelope")),
+            envelope=ENVELOPE_LAYOUT.unpack(part(arrays, "envelope"), relations=relations),
             error_process=PROCESS_LAYOUT.unpack(part(arrays, "error_process")),
             training_inputs=arrays["training_inputs"],
             inherited_inputs=arrays["inherited_inputs"],

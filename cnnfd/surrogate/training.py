@@ -11,7 +11,6 @@ from cnnfd.data.dataset import Dataset
 from cnnfd.pool import Pool
 from cnnfd.surrogate.calibration import Calibration, Uncalibrated
 from cnnfd.surrogate.encoder import Encoder
-from cnnfd.surrogate.encoding import FLOW, LOSS, WORK
 from cnnfd.surrogate.envelope import Envelope
 from cnnfd.surrogate.error_process import fit_error_process
 from cnnfd.surrogate.examples import MachineCases
@@ -23,6 +22,7 @@ from cnnfd.surrogate.prediction import Prediction
 from cnnfd.surrogate.registry import method_class, registration
 from cnnfd.surrogate.scope import Scope
 from cnnfd.surrogate.suitability import groups_of, require_copies
+from cnnfd.surrogate.trends import trend_slopes
 
 ENOUGH_HELD_OUT = 400  # groups: they fix the intervals' coverage to within 1.5 points
 
@@ -163,12 +163,12 @@ def _model(
 ) -> Model:
     problem, features = plan.encoder.problem, plan.examples.points.features
     coefficients = plan.examples.row_coefficients
-    flow, totals, row_losses = coefficients[:, FLOW, 0], coefficients[:, [WORK, LOSS]].sum(2), coefficients[:, LOSS, 1:]
+    rows = [name.row for name in problem.features]
     return Model(
         encoder=plan.encoder,
         method=method,
         calibration=calibration,
-        envelope=Envelope.fit(features, problem.is_operating, np.column_stack([flow, totals, row_losses])),
+        envelope=Envelope.fit(features, problem.is_operating, rows, trend_slopes(plan.encoder, method, values)),
         error_process=fit_error_process(problem, features, coefficients),
         training_inputs=values,
         inherited_inputs=plan.inherited_inputs,
