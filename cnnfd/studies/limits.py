@@ -83,7 +83,7 @@ class LimitFile(Section):
 
 def require_points(limits: tuple[Limit, ...], matrix: CaseMatrix, source: str, others: tuple[str, ...] = ()) -> None:
     """Refuses the input `source` if its limits, or the labels in `others`, name a point that the matrix lacks."""
-    known = matrix.point_labels
+    known = dict.fromkeys(matrix.point_labels)
     named = [label for limit in limits for label in limit.point]
     for label in (*others, *named):
         if label not in known:
@@ -129,17 +129,19 @@ class LimitSet:
         """
         require_points(limits, matrix, source)
         labels = matrix.point_labels
+        point_of_label = {label: point for point, label in enumerate(labels)}
         baseline = predict_fleet(model, matrix.baseline).values
         each = []
         for limit in limits:
             for label in limit.point or labels:
-                point = labels.index(label)
+                point = point_of_label[label]
                 for key, amount in limit.amounts.items():
                     each.append(_point_limit(limit.quantity, key, amount, point, baseline[limit.quantity][0, point]))
         minima = [limit for limit in each if limit.side > 0]
-        maxima = [limit for limit in each if limit.side < 0]
+        maxima = sorted((limit for limit in each if limit.side < 0), key=lambda limit: -limit.value)
+        tightest_maximum = {(high.name, high.point): high.value for high in maxima}
         for low in minima:
-            if any(high.name == low.name and high.point == low.point and high.value < low.value for high in maxima):
+            if low.value > tightest_maximum.get((low.name, low.point), np.inf):
                 raise InputError(
                     f"{source}: the least {low.name} at '{labels[low.point]}' exceeds the greatest. Swap them"
                 )

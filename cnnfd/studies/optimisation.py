@@ -267,8 +267,8 @@ class Search:
 
 def _counted_points(goal: Goal, matrix: CaseMatrix) -> list[int]:
     """Returns the indices of the points whose mean is optimised."""
-    labels = matrix.point_labels
-    return [labels.index(label) for label in goal.at or labels]
+    point_of_label = {label: point for point, label in enumerate(matrix.point_labels)}
+    return [point_of_label[label] for label in goal.at or matrix.point_labels]
 
 
 def _variables(model: Model, goal: Goal, source: str) -> Variables:

@@ -4,22 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.special import stdtrit
 
-from cnnfd.aero.performance import OVERALL
 from cnnfd.data.results import marked_names
 from cnnfd.studies.case_matrix import CaseMatrix
 from cnnfd.studies.effects import InputEffects
-from cnnfd.studies.fleet_prediction import FleetPrediction, predict_fleet
+from cnnfd.studies.error_draws import DRAWS, ErrorDraws, error_draws
+from cnnfd.studies.fleet_prediction import FleetPrediction
 from cnnfd.studies.limits import LimitSet, PointLimit
 from cnnfd.studies.variation import Group, input_groups, row_groups
-from cnnfd.surrogate.calibration import COVERAGE
 from cnnfd.surrogate.limit_line import Status, status_texts
 from cnnfd.surrogate.model import Model
 
 PASS, FAIL, CLOSE, NO_VERDICT = "pass", "fail", "too close to call", "no verdict"
-DRAWS = 8192
-DEGREES_OF_FREEDOM = 5  # of Student's t, because held-out errors have heavier tails than a normal distribution
 BUILDS_AT_ONCE = 1000
 MOST_BLAMED = 3  # names for one build
 LEAST_BLAME = 0.1  # the fraction of the harm that earns a name after the first
@@ -34,30 +30,7 @@ class Verdicts(NamedTuple):
     blamed_rows: list[Blame]  # for each build; empty for one that passed or has no verdict
 
 
-def error_draws(model: Model, matrix: CaseMatrix, limits: LimitSet) -> np.ndarray:
-    """Returns random draws (limit, draw) of the surrogate's error, in half-widths. A positive one uses up margin.
-
-    Quantities are correlated as their held-out errors were, and points as the model's kernel says. The error of a
-    change is independent of that of a value. The draws are the same at every call.
-    """
-    quantities = [OVERALL.index(limit.quantity) for limit in limits.each]
-    points = [limit.point for limit in limits.each]
-    is_change = [limit.is_change for limit in limits.each]
-    baseline_inputs = predict_fleet(model, matrix.baseline).inputs[0]
-    correlation = model.quantity_correlation[np.ix_(quantities, quantities)] * np.equal.outer(is_change, is_change)
-    correlation *= model.error_correlation(baseline_inputs)[np.ix_(points, points)]
-    variances, vectors = np.linalg.eigh(correlation)
-    square_root = (vectors * np.sqrt(variances.clip(0))) @ vectors.T
-
-    random = np.random.default_rng(0)
-    normal = square_root @ random.standard_normal((len(points), DRAWS // 2))
-    student = normal / np.sqrt(random.chisquare(DEGREES_OF_FREEDOM, DRAWS // 2) / DEGREES_OF_FREEDOM)
-    draws = student / stdtrit(DEGREES_OF_FREEDOM, (1 + COVERAGE) / 2)
-    sides = np.array([limit.side for limit in limits.each])
-    return np.hstack([draws, -draws]) * sides[:, None]  # antithetic pairs
-
-
-def pass_probability(limits: LimitSet, draws: np.ndarray, prediction: FleetPrediction) -> np.ndarray:
+def pass_probability(limits: LimitSet, draws: ErrorDraws, prediction: FleetPrediction) -> np.ndarray:
     """Returns each build's probability (build,) of meeting all the limits, as the fraction of `draws` in which it does.
 
     It is NaN for a build that extrapolates, or has no result, at a point with a limit.
@@ -68,15 +41,16 @@ def pass_probability(limits: LimitSet, draws: np.ndarray, prediction: FleetPredi
     scaled_margins = _in_half_widths(margins, half_widths)
 
     # The draws need counting only for a build that is nearer to some limit than the largest error drawn.
-    largest_errors = np.abs(draws).max(axis=1)
-    may_pass = is_judged & (scaled_margins > -largest_errors).all(axis=1)
+    may_pass = is_judged & (scaled_margins > -draws.largest).all(axis=1)
     probability = np.where(is_judged, may_pass, np.nan)
-    undecided = np.flatnonzero(may_pass & (scaled_margins < largest_errors).any(axis=1))
+    undecided = np.flatnonzero(may_pass & (scaled_margins < draws.largest).any(axis=1))
     for builds in np.array_split(undecided, len(undecided) // BUILDS_AT_ONCE + 1):
-        meets_all = np.ones((len(builds), draws.shape[1]), bool)
-        for margin, errors, largest in zip(scaled_margins[builds].T, draws, largest_errors, strict=True):
-            near = np.flatnonzero(margin < largest)
-            meets_all[near] &= errors <= margin[near, None]
+        meets_all = np.ones((len(builds), DRAWS), bool)
+        own_margins = scaled_margins[builds]
+        is_near = own_margins < draws.largest
+        for limit in np.flatnonzero(is_near.any(axis=0)).tolist():
+            near = np.flatnonzero(is_near[:, limit])
+            meets_all[near] &= draws.at_limit(limit) <= own_margins[near, limit, None]
         probability[builds] = meets_all.mean(axis=1)
     return probability
 

@@ -15,10 +15,11 @@ from cnnfd.data.input_tables import InputTable
 from cnnfd.data.sampling import OFFSET, Space, Variation
 from cnnfd.errors import InputError
 from cnnfd.studies.case_matrix import CaseMatrix, OperatingPoints, terms_of
+from cnnfd.studies.error_draws import ErrorDraws, error_draws
 from cnnfd.studies.fleet import FleetStudy
 from cnnfd.studies.fleet_prediction import FleetPrediction, predict_fleet, require_baseline_points
 from cnnfd.studies.limits import LimitFile, LimitSet
-from cnnfd.studies.pass_off import error_draws, pass_probability
+from cnnfd.studies.pass_off import pass_probability
 from cnnfd.surrogate.model import Model
 
 BUILDS = 2000  # to draw, unless the tolerances give a count
@@ -197,7 +198,7 @@ class ToleranceStudy:
         return self._draw(self.tolerances)
 
     @cached_property
-    def _error_draws(self) -> np.ndarray:
+    def _error_draws(self) -> ErrorDraws:
         return error_draws(self.model, self.matrix, self.limits)
 
     @cached_property
