@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -17,6 +18,8 @@ Result = TypeVar("Result")
 
 WORTH_A_POOL = 3.0  # seconds of work; starting the processes takes about one
 WATCH_EVERY = 0.2  # seconds
+
+_is_limited = ContextVar("is_limited", default=False)  # true inside a `one_thread` block
 
 
 @dataclass
@@ -93,8 +96,15 @@ def one_thread() -> Iterator[None]:
 
     More threads slow down matrices as small as ours, greatly so on a busy computer, and change the last digit.
     """
-    with _blas().limit(limits=1, user_api="blas"):
+    if _is_limited.get():  # one prediction may enter dozens of these blocks, and setting the limit is not free
         yield
+        return
+    token = _is_limited.set(True)
+    try:
+        with _blas().limit(limits=1, user_api="blas"):
+            yield
+    finally:
+        _is_limited.reset(token)
 
 
 @cache

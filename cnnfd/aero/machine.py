@@ -218,6 +218,16 @@ class Machine(Section):
         """The rows' names, in the order of the flow."""
         return [row.name for row in self.rows]
 
+    @cached_property
+    def row_spellings(self) -> dict[str, str]:
+        """Each row's name, by that name in lower case."""
+        return {row.name.lower(): row.name for row in self.rows}
+
+    @cached_property
+    def bleed_spellings(self) -> dict[str, str]:
+        """Each bleed's name, by that name in lower case."""
+        return {bleed.name.lower(): bleed.name for bleed in self.bleeds}
+
     @property
     def planes(self) -> list[str]:
         """The planes' names: 'inlet', and then the name of the row that each plane lies behind."""

@@ -185,7 +185,7 @@ def _write_part(
     for level in reversed(levels):  # the overall table comes last, and says that the part is whole
         table = prediction.table(level)
         if level != "overall":  # seven figures are more than the model has, and halve the size of the long tables
-            table = table.cast({pl.Float64: pl.Float32})
+            table = pl.DataFrame([one.cast(pl.Float32) if one.dtype == pl.Float64 else one for one in table])
         parts.write(number, level, table)
 
 

@@ -40,8 +40,7 @@ class InputName(NamedTuple):
         quantity, *rest = (part.strip() for part in name.split("."))
         if not rest:
             return cls(name.lower() if name.lower() in ("rpm", EXIT_FLOW, *INLET) else name)
-        bleeds = {bleed.name.lower(): bleed.name for bleed in machine.bleeds}
-        rows = {row.lower(): row for row in machine.row_names}
+        bleeds, rows = machine.bleed_spellings, machine.row_spellings
         if len(rest) == 1 and rest[0].lower() in bleeds:
             return cls(f"{quantity}.{bleeds[rest[0].lower()]}")
         if re.search(r"[\[(].*[\])]$", name) and rest[0].lower() not in rows:
@@ -154,7 +153,9 @@ def cases_of(table: Table, machine: Machine) -> Cases:
         names[name.lower()] = name
     values = table.numbers(columns)
     for index, name in enumerate(names):
-        wrong = values[:, index] == 0 if name == "rpm" else (values[:, index] <= 0) & (name in INLET)
+        if name not in ("rpm", *INLET):
+            continue
+        wrong = values[:, index] == 0 if name == "rpm" else values[:, index] <= 0
         if wrong.any():
             row = int(wrong.argmax())
             raise table.refusal(f"{values[row, index]:g} is not possible. Give it in rpm, Pa or K", row, columns[index])

@@ -33,14 +33,14 @@ def results_table(
     machine: Machine, labels: list[str], annulus: Annulus, level: Level, columns: dict[str, np.ndarray]
 ) -> pl.DataFrame:
     """A line for each case and place at this level, from arrays (case, ...). NaN becomes a blank."""
-    numbers = pl.DataFrame({name: values.ravel() for name, values in columns.items()}).fill_nan(None)
-    case_of_line = np.arange(len(labels)).repeat(len(numbers) // len(labels))
-    places: dict[str, object] = {"case": pl.Series(labels).gather(case_of_line)}
-    for name, place in places_of(machine, level).items():
-        places[name] = np.resize(place, len(numbers))
+    numbers = [pl.Series(name, values.ravel(), nan_to_null=True) for name, values in columns.items()]
+    lines = np.arange(len(numbers[0]))
+    case_of_line, place_of_line = np.divmod(lines, len(lines) // len(labels))
+    places = [pl.Series("case", labels)[case_of_line]]
+    places += [pl.Series(name, place)[place_of_line] for name, place in places_of(machine, level).items()]
     if level == "profile":
-        places["radius"] = annulus.radius.ravel()
-    return pl.DataFrame(places).hstack(numbers)
+        places.append(pl.Series("radius", annulus.radius.ravel()))
+    return pl.DataFrame([*places, *numbers])
 
 
 def interval_columns(name: str, value: np.ndarray, half_width: np.ndarray) -> dict[str, np.ndarray]:
@@ -51,10 +51,12 @@ def interval_columns(name: str, value: np.ndarray, half_width: np.ndarray) -> di
 def marked_names(is_marked: np.ndarray, names: list[str]) -> pl.Series:
     """For each row of `is_marked` (case, name), the names that it marks as one text, or null if there are none."""
     rows = np.flatnonzero(is_marked.any(axis=1))
+    if not len(rows):
+        return pl.Series([None], dtype=pl.String).new_from_index(0, len(is_marked))
     # A large table has few distinct patterns, so the text of each is made only once.
     packed = np.ascontiguousarray(np.packbits(is_marked[rows], axis=1))
     _, first, pattern = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True)
     texts = ["; ".join(np.compress(is_marked[row], names)) for row in rows[first]]
     index = np.zeros(len(is_marked), int)
     index[rows] = pattern + 1
-    return pl.Series([None, *texts], dtype=pl.String).gather(index)
+    return pl.Series([None, *texts], dtype=pl.String)[index]

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,9 @@ from cnnfd.files import atomic, read_text
 LIMIT_MB = 1000
 TITLE_LINES = 50
 CELLS_AT_ONCE = 500_000
+LONG_TEXT = 1_000_000  # characters
 FORMULA_START = r"[=+\-@\t\r]"
+GUARD = re.compile(f"^'(?={FORMULA_START})")  # the apostrophe that `spreadsheet_safe` adds
 MISSING = r"(?i)^(#?n/a|na|nan)?$"
 BREAK = re.compile(r"[\0\r\n]")
 PLAIN_NUMBER = r"^-\d+(\.\d+)?([eE][+-]?\d+)?$"
@@ -30,6 +33,7 @@ DECIMAL_COMMA = r"^[+-]?\d*,\d+([eE][+-]?\d+)?$"
 THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
 
 TableInMemory = pl.DataFrame | pl.LazyFrame | Mapping[str, Any] | list[dict[str, Any]]  # or a pandas frame
+Body = tuple[list[pl.Series], Sequence[int]]  # a table's columns, and each row's line
 
 
 @dataclass(frozen=True)
@@ -43,14 +47,19 @@ class Table:
 
     def column(self, name: str) -> str | None:
         """The column's name as the file spells it."""
-        return next((found for found in self.cells.columns if found.lower() == name.lower()), None)
+        return self._spellings.get(name.lower())
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        return {name.lower(): name for name in reversed(self.cells.columns)}
 
     def text(self, name: str) -> list[str]:
         """The column's cells as text. They are all blank if there is no such column."""
         column = self.column(name)
         if column is None:
             return [""] * len(self.lines)
-        return self.cells[column].cast(pl.String).fill_null("").str.replace(f"^'({FORMULA_START})", "$1").to_list()
+        cells = self.cells[column].cast(pl.String).to_list()
+        return [GUARD.sub("", cell) if cell and cell[0] == "'" else cell or "" for cell in cells]
 
     def refusal(self, message: str, row: int | None = None, column: str | None = None) -> InputError:
         """The error to raise, with the file, the row's line and the column before the message."""
@@ -66,8 +75,9 @@ class Table:
         """The columns' values (row, column). A blank is NaN if `may_be_blank` is set, and is otherwise refused."""
         if not columns:
             return np.zeros((len(self.lines), 0))
-        text = self.cells.select(pl.nth([self.cells.columns.index(column) for column in columns]))
-        values = text.cast(pl.Float64, strict=False).to_numpy()
+        text = self.cells[columns]
+        is_numeric = set(text.dtypes) == {pl.Float64}
+        values = (text if is_numeric else text.cast(pl.Float64, strict=False)).to_numpy()
         if not np.isfinite(values).all():
             text = text.select(pl.all().cast(pl.String).fill_null("").str.replace("\N{MINUS SIGN}", "-"))
             if _has_decimal_commas(pl.concat(text.get_columns())):
@@ -108,19 +118,22 @@ def read_table(path: Path, *labels: str) -> Table:
     text = read_text(path, LIMIT_MB)
     try:
         delimiter, first = _find_delimiter(text, labels, path)
-        return _table(path, labels, csv_rows(path, _lines(text), delimiter, first), delimiter)
+        return _table(path, labels, csv_rows(path, _lines(text), delimiter, first), delimiter, text)
     except csv.Error as error:
         raise InputError(f"{path}: it is not CSV ({error}). Save it as 'CSV UTF-8'") from None
 
 
-def _table(path: Path, labels: tuple[str, ...], numbered: Iterator[tuple[int, list[str]]], delimiter: str) -> Table:
-    """From the rows with their lines, the header first."""
+def _table(
+    path: Path, labels: tuple[str, ...], numbered: Iterator[tuple[int, list[str]]], delimiter: str, text: str = ""
+) -> Table:
+    """From the rows with their lines, the header first. `text` is the whole file, if it is CSV."""
     header_line, header = next(numbered)
     label = next((label for label in labels if label in _names(header)), None)
     if label is None:
         raise InputError(f"{path}, line {header_line}: a quotation mark in the column names is not closed. Close it")
-    header = [re.sub(f"^'(?={FORMULA_START})", "", name.strip()) for name in header]
-    cells, lines = _body(path, numbered, len(header), delimiter)
+    header = [GUARD.sub("", name.strip()) for name in header]
+    plain = _plain_body(text, header_line, len(header), delimiter)
+    cells, lines = plain or _body(path, numbered, len(header), delimiter)
     if not lines:
         raise InputError(f"{path}, line {header_line}: no rows follow the column names. Add a row for each {label}")
     columns: dict[str, pl.Series] = {}
@@ -142,9 +155,24 @@ def _lines(text: str) -> Iterator[str]:
     return (line[0] for line in re.finditer(r".*\n|.+", text))
 
 
-def _body(
-    path: Path, numbered: Iterator[tuple[int, list[str]]], width: int, delimiter: str
-) -> tuple[list[pl.Series], list[int]]:
+def _plain_body(text: str, header_line: int, width: int, delimiter: str) -> Body | None:
+    """As `_body`, but many times as fast, for a long table that a program wrote. None if it may be any other."""
+    if len(text) < LONG_TEXT or '"' in text:
+        return None
+    start = sum(map(len, islice(_lines(text), header_line)))
+    body = text[start:].rstrip("\n").encode()
+    try:
+        cells = pl.read_csv(body, has_header=False, separator=delimiter, quote_char=None, infer_schema=False)
+    except pl.exceptions.PolarsError:  # such as for a row with too many cells
+        return None
+    cells = cells.select(pl.all().fill_null("").str.strip_chars())
+    has_blank_row = cells.select(pl.all_horizontal(pl.all() == "").any()).item()
+    if has_blank_row or cells.shape != (body.count(b"\n") + 1, width):
+        return None
+    return cells.get_columns(), range(header_line + 1, header_line + 1 + len(cells))
+
+
+def _body(path: Path, numbered: Iterator[tuple[int, list[str]]], width: int, delimiter: str) -> Body:
     """The columns, and each row's line. Only a batch is held as Python's strings, which are several times larger."""
     columns, lines = [pl.Series(dtype=pl.String) for _ in range(width)], list[int]()
     while batch := list(islice(numbered, CELLS_AT_ONCE // width + 1)):
@@ -167,7 +195,9 @@ def table_of(columns: TableInMemory, label: str, source: str = "the table") -> T
 
     `source` is what messages call it. `frame_of` lists the forms that it may have.
     """
-    frame = frame_of(columns, label, source).with_columns(pl.col(pl.String).str.strip_chars())  # as in a file
+    frame = frame_of(columns, label, source)
+    if pl.String in frame.dtypes:
+        frame = frame.with_columns(pl.col(pl.String).str.strip_chars())  # as in a file
     if label not in map(str.lower, frame.columns):
         frame = frame.with_row_index(label, offset=1)
     table = Table(source, 0, frame, range(1, len(frame) + 1))
@@ -194,7 +224,7 @@ def frame_of(table: TableInMemory, label: str, source: str) -> pl.DataFrame:
             f"{source}: this {type(table).__name__} has no column names. Give a frame, a mapping from each name to "
             "its values, or a list with a mapping for each row"
         )
-    if any(kind.is_nested() or kind == pl.Object for kind in frame.dtypes):
+    if any(kind.is_nested() or kind == pl.Object for kind in set(frame.dtypes)):
         raise InputError(f"{source}: a cell holds several values. Give each {label} one value of each input")
     if frame.is_empty():
         raise InputError(f"{source}: it is empty. Give a value of each input for each {label}")
@@ -222,6 +252,8 @@ def _frame_of_columns(columns: Mapping[str, Any], source: str) -> pl.DataFrame:
         arrays = np.broadcast_arrays(*(np.atleast_1d(values) for values in columns.values()))
     except ValueError:
         raise InputError(f"{source}: its columns differ in length. Give each one value, or one a row") from None
+    if arrays and all(array.dtype == float and array.ndim == 1 for array in arrays):
+        return pl.DataFrame(np.column_stack(arrays), list(map(str, columns)), orient="row")
     return pl.DataFrame({str(name): array.tolist() for name, array in zip(columns, arrays, strict=True)}, strict=False)
 
 
@@ -265,8 +297,11 @@ def _workbook_rows(path: Path, labels: tuple[str, ...]) -> Rows:
 
 
 def _check_labels(table: Table, label: str) -> None:
+    labels = table.text(label)
+    if all(labels) and len(set(labels)) == len(labels) and not BREAK.search("".join(labels)):
+        return
     rows: dict[str, int] = {}
-    for row, text in enumerate(table.text(label)):
+    for row, text in enumerate(labels):
         if not text or BREAK.search(text):
             cure = "Give each row its own" if row else "Give each row its own, or remove this one if it holds units"
             raise table.refusal(f"the label is blank or breaks the line. {cure}", row, label)
@@ -277,11 +312,15 @@ def _check_labels(table: Table, label: str) -> None:
 
 def spreadsheet_safe(frame: pl.DataFrame) -> pl.DataFrame:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe, which reading drops."""
-    text = pl.col(pl.String)
-    guarded = (
-        pl.when(text.str.contains(PLAIN_NUMBER)).then(text).otherwise(text.str.replace(f"^({FORMULA_START})", "'$1"))
-    )
-    return frame.with_columns(guarded).rename(lambda name: re.sub(f"^(?={FORMULA_START})", "'", name))
+    guarded = []
+    for text in frame.get_columns():
+        if text.dtype == pl.String and text.str.contains(f"^{FORMULA_START}").any():
+            with_guard = text.str.replace(f"^({FORMULA_START})", "'$1")
+            guarded.append(text.zip_with(text.str.contains(PLAIN_NUMBER), with_guard))
+    if guarded:
+        frame = frame.with_columns(guarded)
+    renamed = {name: f"'{name}" for name in frame.columns if re.match(FORMULA_START, name)}
+    return frame.rename(renamed) if renamed else frame
 
 
 @contextmanager

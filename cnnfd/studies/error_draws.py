@@ -82,11 +82,11 @@ def _drawn(model: Model, values: np.ndarray, limits: LimitSet) -> ErrorDraws:
         remainder = np.sqrt((1 - (weights**2).sum(axis=1, keepdims=True)).clip(0))
         errors[:, points] = weights @ common + remainder * student(len(points))
 
-    errors = errors.reshape(-1, DRAWS // 2)
+    by_result = errors.reshape(-1, DRAWS // 2)
     names = np.array([list(by_name).index(limit.name) for limit in limits.each])
     results = names * len(values) + np.searchsorted(limits.points, [limit.point for limit in limits.each])
-    largest = np.maximum(errors.max(axis=1), -errors.min(axis=1))
-    return ErrorDraws(errors, results, np.array([limit.side for limit in limits.each]), largest[results])
+    largest = np.maximum(by_result.max(axis=1), -by_result.min(axis=1))
+    return ErrorDraws(by_result, results, np.array([limit.side for limit in limits.each]), largest[results])
 
 
 def _far_apart(features: np.ndarray) -> np.ndarray:

@@ -20,7 +20,13 @@ from cnnfd.errors import InputError, JobError, did_you_mean, listing
 from cnnfd.pool import one_thread
 from cnnfd.schema import Listed, Section
 from cnnfd.studies.case_matrix import CaseMatrix, OperatingPoints
-from cnnfd.studies.fleet_prediction import FleetPrediction, performance_table, predict_fleet, require_baseline_points
+from cnnfd.studies.fleet_prediction import (
+    CASES_AT_ONCE,
+    FleetPrediction,
+    performance_table,
+    predict_fleet,
+    require_baseline_points,
+)
 from cnnfd.studies.limits import Limit, LimitSet, require_points
 from cnnfd.surrogate.inputs import INLET_COLUMNS
 from cnnfd.surrogate.model import Model
@@ -185,7 +191,9 @@ class Search:
         columns, low, high = self.variables
         known = np.vstack([self.matrix.baseline_build, self.model.training_inputs])[:, columns]
         pool = np.vstack([((known - low) / (high - low)).clip(0, 1), uniform(CANDIDATES, len(columns), seed)])
-        scores = self.scores(self.builds_of(pool))
+        pieces = np.array_split(pool, min(len(pool) * len(self.matrix.points) // CASES_AT_ONCE + 1, len(pool)))
+        scored = [self.scores(self.builds_of(piece)) for piece in pieces]
+        scores = Scores(*map(np.concatenate, zip(*scored, strict=True)))
         violation = -scores.constraints.clip(max=0).sum(axis=1)
         # The last key counts most: feasible designs come first, then those that violate least, then the cheapest.
         ranking = np.lexsort([scores.cost, violation, ~scores.is_feasible])

@@ -42,7 +42,7 @@ class Status(IntEnum):
 
 def status_texts(status: np.ndarray) -> pl.Series:
     """A column of words for an array of `Status`, flattened."""
-    return pl.Series([one.text for one in Status]).gather(status.ravel())
+    return pl.Series([one.text for one in Status])[status.ravel()]
 
 
 @dataclass(frozen=True)
