@@ -83,7 +83,9 @@ def solved(dataset: cnnfd.Dataset, builds: str, always: str, count: int, random:
 def drawn(plan: str, count: int, random: np.random.Generator) -> pl.DataFrame:
     """Cases of a ten-stage plan with a new seed, and with any vanes on their schedule."""
     given = yaml.safe_load((STUDIES / f"{plan}.yaml").read_bytes())
-    space = Space.model_validate({"count": count, "seed": int(random.integers(100, 10**6)), "inputs": given["inputs"]})
+    # Part of a Latin hypercube fills the ranges no better than random cases do, and a whole one would flatter the flag.
+    drawing = {"count": count, "method": "random", "seed": int(random.integers(100, 10**6))}
+    space = Space.model_validate(drawing | {"inputs": given["inputs"]})
     table = space.draws("case").drop("case")
     schedule = pl.read_csv(STUDIES / "ten_stage_builds/schedule.csv")
     for name in schedule.columns[1:]:
