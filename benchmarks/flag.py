@@ -30,7 +30,7 @@ from cnnfd.surrogate.registry import method_class
 from cnnfd.surrogate.trends import trend_slopes
 
 STUDIES = Path(__file__).resolve().parents[1] / "jobs/studies"
-BUILDS, REPEATS, ORDINARY = (20, 25, 40, 80, 120), 4, 500
+BUILDS, REPEATS, ORDINARY = (20, 25, 40, 80, 120), 6, 500
 TEN_STAGE_TRENDS = 2 + 2 * 21
 Fitted = tuple[Inputs, np.ndarray, np.ndarray]  # the inputs, the training cases' values, and the slopes
 Trial = tuple[Fitted, np.ndarray]  # with ordinary cases (case, input)
@@ -95,12 +95,11 @@ def drawn(plan: str, count: int, random: np.random.Generator) -> pl.DataFrame:
     return table.head(count)
 
 
-def planned(plan: str, others: str, count: int, random: np.random.Generator, points: int = 0) -> Trial:
-    """Trains on `count` cases of one plan and `points` of the baseline's map, and takes ordinary cases from another."""
+def planned(plan: str, others: str, count: int, random: np.random.Generator) -> Trial:
+    """Trains on `count` cases of one plan and on its study's map, if any. Ordinary cases are from another plan."""
     table = drawn(plan, count, random)
-    if points:
-        table = pl.concat([table, drawn("ten_stage_builds/plan-map", points, random)], how="diagonal")
-        table = table.select(pl.all().fill_null(pl.all().first()))
+    if (path := (STUDIES / plan).with_name("plan-map.csv")).exists():
+        table = pl.concat([table, pl.read_csv(path).select(table.columns).cast(pl.Float64)])
     names = [*table.columns, *INLET]
     seen, ordinary = (
         np.hstack([cases.select(table.columns).to_numpy(), np.tile(STANDARD_INLET, (len(cases), 1))])
@@ -125,7 +124,7 @@ def trials(scratch: Path, count: int, random: np.random.Generator) -> Iterator[t
     yield "example", solved(cnnfd.Dataset.open(EXAMPLE / "archive.h5"), r"case_\d+", "baseline", count, random)
     yield "design", solved(design, r"geometry_\d+[1-46-9]", "baseline", count, random)
     yield "off design", solved(off_design, r"build_\d+", "baseline.*", count, random)
-    yield "ten-stage builds", planned("ten_stage_builds/plan-builds", "ten_stage_builds/plan-test", count, random, 30)
+    yield "ten-stage builds", planned("ten_stage_builds/plan-builds", "ten_stage_builds/plan-test", count, random)
     yield "ten-stage shapes", planned("ten_stage_shapes/plan-geometries", "ten_stage_shapes/plan-test", count, random)
 
 
