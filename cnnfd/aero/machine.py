@@ -243,6 +243,20 @@ class Machine(Section):
         """For each plane, the row whose pitch and frame it shares: the one upstream, or the first for the inlet."""
         return [self.rows[0], *self.rows]
 
+    @property
+    def rows_by_kind(self) -> dict[str, list[int]]:
+        """The indices of the rotors, of the stators, and of the guide vanes ahead of the first rotor."""
+        found: dict[str, list[int]] = {}
+        for index, row in enumerate(self.rows):
+            stationary_kind = "stator" if "rotor" in found else "guide vane"
+            found.setdefault("rotor" if row.rotating else stationary_kind, []).append(index)
+        return found
+
+    @property
+    def like_rows(self) -> list[list[int]]:
+        """The indices of the rows of each kind that the machine has."""
+        return list(self.rows_by_kind.values())
+
     @cached_property
     def stages(self) -> list[Stage]:
         """The stages that the rows' `stage` keys name. Without such keys, each is a rotor and the stator behind it."""

@@ -55,9 +55,10 @@ class Evaluation:
         if has_every_training_case and not model.is_network:
             prediction, truth = cross_validate(model, dataset, progress, workers)
             _require_same_solutions(model, prediction, truth, dataset)
-            return cls(
-                model, dataset, prediction, truth, "cross-validated, each predicted by a model fitted without it"
-            )
+            how = "cross-validated, each predicted by a model fitted without it"
+            if not model.loaded_method.is_current:
+                how += ". Those fits use today's method, so train again to get a model that these scores describe"
+            return cls(model, dataset, prediction, truth, how)
         raise InputError(
             f"{dataset.path}: the model has seen all of its cases, so there is nothing to score. "
             "Evaluate on other cases, or mark some as test in the 'split' column and train again"

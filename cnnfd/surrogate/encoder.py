@@ -12,6 +12,7 @@ from cnnfd.aero.quantities import Quantities, joined, per_case, quantities
 from cnnfd.aero.similarity import STANDARD_INLET, at_inlet, factor, scaled_fields
 from cnnfd.data.cases import InputName
 from cnnfd.data.dataset import Dataset
+from cnnfd.data.roles import THROTTLES
 from cnnfd.pool import one_thread
 from cnnfd.surrogate.calibration import Uncalibrated
 from cnnfd.surrogate.encoding import encode, to_shapes
@@ -48,7 +49,8 @@ class Encoder:
             role = self.inputs.roles[index]
             features.append(InputName.parse(self.inputs.names[index], self.machine)._replace(row=role.row))
             operating.append(role.is_operating)
-        return Problem(self.machine, features, operating)
+        throttles = [self.inputs.names[index] for index in self.inputs.learnt_of_kind("exit_flow", *THROTTLES)]
+        return Problem(self.machine, features, operating, [self.inputs.features.index(name) for name in throttles])
 
     def points(self, values: np.ndarray) -> Points:
         """The features, the corrected speed and the annulus of each case."""
@@ -69,39 +71,44 @@ class Encoder:
             shapes[rows] = to_shapes(fields, integrals[rows], points[rows])
         return Examples(points, integrals, encode(integrals, points.rpm, self.machine.fluid), shapes)
 
+    def predicted_examples(self, method: Predictor, values: np.ndarray) -> Examples:
+        """A method's answers for these cases, as another method learns from them."""
+        points, integrals, shapes = self.points(values), [], []
+        for rows in self.chunks(len(values), "fields"):
+            estimate = method.predict(points[rows], "fields")
+            assert estimate.fields is not None
+            integrals.append(estimate.integrals)
+            shapes.append(to_shapes(estimate.fields, estimate.integrals, points[rows]))
+        joined_integrals = np.concatenate(integrals)
+        row_coefficients = encode(joined_integrals, points.rpm, self.machine.fluid)
+        return Examples(points, joined_integrals, row_coefficients, np.concatenate(shapes))
+
     def truth(self, dataset: Dataset) -> Quantities:
         """What the CFD gives for every quantity that `predict` gives."""
         chunks = [dataset.take(range(len(dataset))[rows]) for rows in self.chunks(len(dataset), "fields")]
         return joined([chunk.quantities(fields=True) for chunk in chunks])
 
-    def chunk_size(self, detail: Detail, block: int = 1) -> int:
-        """How many cases can be worked on at once in bounded memory, as a multiple of `block`."""
+    def chunk_size(self, detail: Detail) -> int:
+        """How many cases can be worked on at once in bounded memory."""
         grid = self.machine.grid
         per_plane = len(VARIABLES) * {"planes": 8, "fields": grid.span * grid.pitch}.get(detail, 1)
-        return max(CHUNK_VALUES // (per_plane * len(self.machine.planes) * block), 1) * block
+        return max(CHUNK_VALUES // (per_plane * len(self.machine.planes)), 1)
 
-    def chunks(self, count: int, detail: Detail, block: int = 1) -> list[slice]:
+    def chunks(self, count: int, detail: Detail) -> list[slice]:
         """Divides `count` cases into runs of `chunk_size`."""
-        size = self.chunk_size(detail, block)
+        size = self.chunk_size(detail)
         return [slice(start, start + size) for start in range(0, count, size)]
 
     @one_thread()
-    def predict(self, method: Predictor, values: np.ndarray, detail: Detail, block: int = 1) -> Uncalibrated:
-        """The method's answer, as reported quantities at the cases' own inlet conditions.
-
-        A `block` above one is a hint that the cases are every build at that many points, with the points fastest.
-        """
-        if detail == "fields":
-            block = 1
+    def predict(self, method: Predictor, values: np.ndarray, detail: Detail) -> Uncalibrated:
+        """The method's answer, as reported quantities at the cases' own inlet conditions."""
         # Far outside the data a velocity may exceed what the temperature allows. Such a case is flagged.
         with np.errstate(invalid="ignore", over="ignore", divide="ignore"):
-            chunks = self.chunks(len(values), detail, block)
-            return Uncalibrated.join([self._predict(method, values[rows], detail, block) for rows in chunks])
+            chunks = self.chunks(len(values), detail)
+            return Uncalibrated.join([self._predict(method, values[rows], detail) for rows in chunks])
 
-    def _predict(self, method: Predictor, values: np.ndarray, detail: Detail, block: int) -> Uncalibrated:
+    def _predict(self, method: Predictor, values: np.ndarray, detail: Detail) -> Uncalibrated:
         points, inlet = self.points(values), self.inputs.on_inlet_plane(values)
-        if block > 1 and _is_builds_plus_points(points.features, block):
-            points = replace(points, block=block)
         inlet_ratio, rpm = inlet / STANDARD_INLET, self.inputs.rpm(values)
 
         def reported(estimate: Estimate) -> Quantities:
@@ -115,17 +122,13 @@ class Encoder:
             raise ValueError("a method's spread must be above zero, or its interval would claim an exact answer")
         answer, spread, scatter = reported(estimate), {}, {}
         for (level, name), value in answer.items():
-            is_local = level in ("profile", "field")
-            own = estimate.field_spread if is_local and estimate.field_spread is not None else estimate.spread
+            own = estimate.spread
+            if level == "overall":
+                own = estimate.overall_spread.get(name, own)
+            elif level in ("profile", "field") and estimate.field_spread is not None:
+                own = estimate.field_spread
             spread[level, name] = per_case(own, value) * per_case(factor(name, inlet_ratio), value)
         if estimate.passes:
             passes = [*map(reported, estimate.passes), answer]
             scatter = {key: np.std([one[key] for one in passes], axis=0) for key in answer}
         return Uncalibrated(answer, spread, scatter)
-
-
-def _is_builds_plus_points(features: np.ndarray, block: int) -> bool:
-    """Whether every build's features move from one point to the next exactly as the first build's do."""
-    grid = features.reshape(-1, block, features.shape[1])
-    moves = grid - grid[:, :1]
-    return bool(np.abs(moves - moves[0]).max() < 1e-11)

@@ -1,6 +1,7 @@
 """Cases as a method sees them: scaled to features, and corrected to the standard inlet."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ class Problem:
     machine: Machine
     features: list[InputName]
     operating: list[bool] | None = None  # for each feature; by default, true for those that have no row
+    throttles: list[int] = field(default_factory=list)  # the features that move a point along its speed line
 
     @property
     def is_operating(self) -> np.ndarray:
@@ -28,11 +30,16 @@ class Problem:
             return np.array(self.operating)
         return np.array([name.row is None for name in self.features])
 
-    def relevance_to_row(self, row: int, extra: int = 0) -> np.ndarray:
-        """Each feature's prior relevance to the row with this index, and that of `extra` features of its own."""
+    @property
+    def is_throttle(self) -> np.ndarray:
+        """(feature,): true for those among the `throttles`."""
+        return np.isin(np.arange(len(self.features)), self.throttles)
+
+    def relevance_to_row(self, row: int) -> np.ndarray:
+        """Each feature's prior relevance to the row with this index."""
         names = self.machine.row_names
         known = {None: OWN, names[max(row - 1, 0)]: UPSTREAM} | {names[row]: OWN}
-        return np.array([known.get(name.row, REMOTE) for name in self.features] + [OWN] * extra)
+        return np.array([known.get(name.row, REMOTE) for name in self.features])
 
 
 @dataclass(frozen=True)
@@ -42,9 +49,6 @@ class Points:
     features: np.ndarray  # (case, feature): about zero mean and unit variance over the training range
     rpm: np.ndarray  # (case,): the corrected speed
     annulus: Annulus
-    # Above one, the cases are every build at each of this many operating points, with the points fastest, and a
-    # case's features are its build's plus its point's. A method may use that to save time, or ignore it.
-    block: int = 1
 
     def __len__(self) -> int:
         return len(self.rpm)
@@ -64,6 +68,16 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.points)
+
+    @cached_property
+    def mean_shapes(self) -> np.ndarray:
+        """(case, 4, plane, span): Pt, Tt, Vx and Vt round the pitch, with all but Vx weighted by mass flux."""
+        pt, tt, axial, swirl, _, density = np.moveaxis(self.shapes, 1, 0)
+        flux = np.abs(density * axial)
+        pt, tt, swirl = (
+            np.einsum("...p,...p", flux, one, dtype=float) / flux.sum(-1, float) for one in (pt, tt, swirl)
+        )
+        return np.stack([pt, tt, axial.mean(axis=-1, dtype=float), swirl], axis=1)
 
     def __getitem__(self, rows: Any) -> "Examples":
         return Examples(self.points[rows], self.integrals[rows], self.row_coefficients[rows], self.shapes[rows])

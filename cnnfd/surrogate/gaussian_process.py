@@ -104,22 +104,11 @@ class GaussianProcess:
         """The slopes (feature, output) of the mean's linear part."""
         return np.asarray((self.inputs * self.hyperparameters.slope_variances).T @ self.coefficients)
 
-    def __call__(self, inputs: np.ndarray, offsets: np.ndarray | None = None) -> np.ndarray:
-        """The mean (case, output) at `inputs` (case, feature).
-
-        With `offsets` (point, feature), it is taken at each of the inputs plus each offset, with the offsets fastest.
-        """
-        if offsets is not None and len(offsets) == 1:
-            return self(inputs + offsets)
-        kernel = Kernel(self.inputs, self.hyperparameters)
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        """The mean (case, output) at `inputs` (case, feature)."""
         mean = self.mean + self.coefficients.sum(axis=0) + inputs @ self.slopes
-        if offsets is not None:
-            gaussian_part = kernel.gaussians_on_grid(inputs, offsets, self.coefficients)
-            if gaussian_part is None:
-                return self(all_sums(inputs, offsets))
-            return np.asarray(all_sums(mean, offsets @ self.slopes) + gaussian_part)
         for rows in cache_sized(len(inputs), len(self.inputs)):
-            broad, fine = kernel.gaussians(inputs[rows])
+            broad, fine = self._kernel.gaussians(inputs[rows])
             mean[rows] += np.add(broad, fine, out=broad) @ self.coefficients
         return np.asarray(mean)
 
@@ -157,6 +146,10 @@ class GaussianProcess:
         return np.asarray(dtrmm(1.0, self._inverse_factor, covariance, lower=True, overwrite_b=True).T)
 
     @cached_property
+    def _kernel(self) -> Kernel:
+        return Kernel(self.inputs, self.hyperparameters)
+
+    @cached_property
     def _active_kernel(self) -> Kernel:
         return Kernel(self.inputs[: int(self.active_size)], self.hyperparameters, self.interaction)
 
@@ -178,8 +171,3 @@ PROCESS_LAYOUT = Layout(
     usual_variance="usual_variance",
     interaction="interaction",
 )
-
-
-def all_sums(builds: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Each row of `builds` plus each row of `points`, with the points fastest."""
-    return np.asarray((builds[:, None] + points).reshape(-1, *builds.shape[1:]))

@@ -18,7 +18,6 @@ from scipy.linalg import cholesky
 
 FINE_WEIGHT = 0.02  # w, for a new fit
 CACHED_VALUES = 100_000  # a piece of a kernel matrix this large stays in the processor's cache
-LARGEST_EXPONENT = 28.0  # eight times three of these still fit in a float
 
 
 class Hyperparameters(NamedTuple):
@@ -99,31 +98,6 @@ class Kernel:
         for rows in cache_sized(count, count):
             covariance[rows] = self(self.known[rows])
         return covariance.T
-
-    def gaussians_on_grid(self, builds: np.ndarray, points: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
-        """The two Gaussian terms times `weights` (known, output), at every build b plus every point p.
-
-        It gives (build x point, output) with the points fastest, or None where the factors below would overflow.
-        A fleet is quick because this needs no exponential for each build, point and known case x:
-
-            exp(-|b + p - x|^2 / 2) = exp(-|b - x|^2 / 2) exp(p.x - |p|^2 / 2) exp(-b.p)
-        """
-        lengths = self.hyperparameters.lengths
-        known, centre = self.known / lengths, points.mean(axis=0)
-        builds, points = (builds + centre) / lengths, (points - centre) / lengths
-        by_build = (_first_factor(builds) @ self._scaled).clip(-3 * LARGEST_EXPONENT)
-        by_point = known @ points.T - (points**2).sum(axis=1) / 2
-        by_pair = -builds @ points.T
-        if max(np.abs(by_point).max(), np.abs(by_pair).max()) > LARGEST_EXPONENT:
-            return None
-
-        def summed(of_build: np.ndarray, of_point: np.ndarray, of_pair: np.ndarray) -> np.ndarray:
-            products = of_build @ (of_point[..., None] * weights[:, None]).reshape(len(known), -1)
-            return np.asarray(of_pair[..., None] * products.reshape(*of_pair.shape, -1))
-
-        factors = [np.exp(by_build), np.exp(by_point), np.exp(by_pair)]
-        total = summed(*factors) + self.hyperparameters.fine_weight * summed(*map(_eighth_power, factors))
-        return np.asarray(total.reshape(-1, weights.shape[1]))
 
     def _interaction_of(self, first: np.ndarray, second: np.ndarray) -> np.ndarray | float:
         if self._interaction is None:

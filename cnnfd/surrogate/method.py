@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Protocol, Self
+from typing import Any, ClassVar, Literal, Protocol, Self
 
 import numpy as np
 
@@ -44,6 +44,7 @@ class Estimate:
     spread: np.ndarray  # (case,)
     fields: np.ndarray | None = None  # (case, variable, plane, span, pitch), if the detail is 'fields'
     field_spread: np.ndarray | None = None  # (case, plane); by default, the case's spread
+    overall_spread: dict[str, np.ndarray] = field(default_factory=dict)  # (case,) by name; by default, likewise
     passes: list["Estimate"] = field(default_factory=list)  # an iterative method's earlier answers
 
 
@@ -74,6 +75,8 @@ class Predictor(Protocol):
 
 class Method(ABC):
     """A fitted regression from features to flows. A new method defines the four abstract members."""
+
+    is_current: ClassVar[bool] = True  # false for a stored model whose method has since been redesigned
 
     @classmethod
     @abstractmethod

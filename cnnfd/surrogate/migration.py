@@ -57,6 +57,8 @@ def _from_1(old: Arrays, record: dict[str, Any]) -> tuple[Arrays, dict[str, Any]
     arrays["inputs/line_reach"] = np.array(0.0)
 
     description = record["method_description"]
+    if record["method"] == "modal":
+        description["design"] = "0.1.0"
     while "prior" in description:  # a fine-tuned model holds the earlier one, which may hold another
         description["prior"]["operating"] = None
         description = description["prior"]["method"]

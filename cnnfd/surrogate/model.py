@@ -209,7 +209,7 @@ class Model(ModelParts):
     # Arrays in, arrays out.
 
     def overall(self, values: np.ndarray) -> tuple[Overall, Overall]:
-        """Overall performance and its half-widths, for `values` (case, input) or, faster, (build, point, input)."""
+        """Overall performance and its half-widths, for `values` (..., input)."""
         predicted = self._overall(values, "overall")
         return _by_name(predicted.values, values), _by_name(self.calibration.half_widths(predicted), values)
 
@@ -363,8 +363,7 @@ class Model(ModelParts):
         return replace(prediction, status=status, solved={self.inputs.names[line.along]: throttle})
 
     def _overall(self, values: np.ndarray, detail: Detail) -> Uncalibrated:
-        block = values.shape[1] if values.ndim == 3 and len(values) > 1 else 1
-        return self.encoder.predict(self.method, values.reshape(-1, values.shape[-1]), detail, block)
+        return self.encoder.predict(self.method, values.reshape(-1, values.shape[-1]), detail)
 
     @cached_property
     def _baseline_half_widths(self) -> Overall:

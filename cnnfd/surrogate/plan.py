@@ -18,10 +18,10 @@ from cnnfd.pool import Pool
 from cnnfd.surrogate.encoder import Encoder
 from cnnfd.surrogate.examples import Examples, MachineCases
 from cnnfd.surrogate.inputs import Inputs
-from cnnfd.surrogate.method import Transfer
+from cnnfd.surrogate.method import Context, Transfer
 from cnnfd.surrogate.model import Model
 from cnnfd.surrogate.options import Options
-from cnnfd.surrogate.registry import registration
+from cnnfd.surrogate.registry import method_class, registration
 from cnnfd.surrogate.screening import bad_cases
 from cnnfd.surrogate.suitability import (
     FEWEST_CASES,
@@ -162,7 +162,12 @@ class TrainingPlan:
         """The earlier model, as a method starts from it. Asking for it loads that model's method."""
         if self.earlier is None or self.correspondence is None:
             return None
-        return Transfer(self.earlier.encoder.problem, self.earlier.loaded_method, *self.correspondence)
+        encoder, method = self.earlier.encoder, self.earlier.loaded_method
+        if not method.is_current:  # today's design learns its answers, and takes its place
+            examples = encoder.predicted_examples(method, self.earlier.training_inputs)
+            cases = MachineCases(encoder.problem, examples, examples[:0], examples[:1])
+            method = method_class(self.earlier.record["method"]).fit(cases, Context())
+        return Transfer(encoder.problem, method, *self.correspondence)
 
     @cached_property
     def examples(self) -> Examples:

@@ -82,7 +82,7 @@ def cross_validate(
     values, examples = model.read_solved(dataset).values, encoder.examples(dataset)
     baseline = np.linalg.norm(examples.points.features - model.inputs.scaled(model.inputs.baseline[None]), axis=1)
     cases = MachineCases(encoder.problem, examples, examples[:0], examples[[baseline.argmin()]])
-    held_out = _cross_validated(type(method), encoder, values, cases, folds, context)
+    held_out = _cross_validated(method_class(options.method), encoder, values, cases, folds, context)
 
     ordered = dataset.take(np.concatenate(folds))
     truth = encoder.truth(ordered)

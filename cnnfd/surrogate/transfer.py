@@ -75,20 +75,12 @@ def _feature_map(old: Inputs, new: Inputs, sources: list[str | None], is_same_ma
 
 def _earlier_rows(old: Machine, new: Machine, wanted: dict[str, str]) -> dict[str, str]:
     """Rotors, stators and inlet guide vanes each go to their like, first to first and last to last."""
-    earlier, rows = _rows_by_kind(old), {}
-    for kind, names in _rows_by_kind(new).items():
+    earlier, rows = old.rows_by_kind, {}
+    for kind, alike in new.rows_by_kind.items():
         choices = next(earlier[like] for like in (kind, "stator", "guide vane", "rotor") if like in earlier)
-        for name, place in zip(names, np.linspace(0, len(choices) - 1, len(names)), strict=True):
-            rows[name] = choices[round(place)]
+        for row, place in zip(alike, np.linspace(0, len(choices) - 1, len(alike)), strict=True):
+            rows[new.row_names[row]] = old.row_names[choices[round(place)]]
     return {name: _named(wanted.get(name.lower(), rows[name]), old.row_names, "row") for name in new.row_names}
-
-
-def _rows_by_kind(machine: Machine) -> dict[str, list[str]]:
-    found: dict[str, list[str]] = {}
-    for row in machine.rows:
-        stationary_kind = "stator" if "rotor" in found else "guide vane"
-        found.setdefault("rotor" if row.rotating else stationary_kind, []).append(row.name)
-    return found
 
 
 def _earlier_input(

@@ -5,23 +5,14 @@ changes. Maps differ from machine to machine, and are cheap to learn. Builds act
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from cnnfd.surrogate.layout import Layout
+from cnnfd.surrogate.layout import Arrays, Layout, nested, part
 
 DOUBT = 0.2  # prior standard deviation of a weight about one
 # What a blend misses is systematic, so all the cases together count as only so many: of a number, and of a field.
 WITNESSES, FIELD_WITNESSES = 8, 1000
-
-
-class Guess(NamedTuple):
-    """A modal model's answer in its own terms."""
-
-    row_coefficients: np.ndarray  # (case, part, plane)
-    shapes: np.ndarray | None = None  # (case, variable, plane, span, pitch)
-    field_spread: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -56,18 +47,33 @@ BLEND_LAYOUT = Layout(Blend, mean="mean", weight="weight")
 
 
 @dataclass(frozen=True)
-class Blends:
-    loss: Blend
-    row_coefficients: Blend
-    profiles: Blend
-    wakes: Blend  # apart from the profiles: another machine's lie elsewhere on the pitch
+class ShapeBlend:
+    """A blend of shapes. Wakes are weighed apart from profiles, since another machine's lie elsewhere on the pitch."""
 
-    def shapes(self, guess: np.ndarray) -> np.ndarray:
-        profiles, wakes = separated(guess)
+    profiles: Blend
+    wakes: Blend
+
+    @classmethod
+    def fit(cls, guess: np.ndarray, shapes: np.ndarray, operating: np.ndarray) -> "ShapeBlend":
+        """As `Blend.fit`, with one weight for each variable on each plane."""
+        pairs = zip(_separated(guess), _separated(shapes), strict=True)
+        return cls(*(Blend.fit(*pair, operating, pooled=(3, 4)) for pair in pairs))
+
+    def __call__(self, guess: np.ndarray) -> np.ndarray:
+        profiles, wakes = _separated(guess)
         return np.asarray(self.profiles(profiles) + self.wakes(wakes))
 
+    def arrays(self) -> Arrays:
+        """As they are stored."""
+        return nested(profiles=BLEND_LAYOUT.pack(self.profiles), wakes=BLEND_LAYOUT.pack(self.wakes))
 
-def separated(shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    @classmethod
+    def restore(cls, arrays: Arrays) -> "ShapeBlend":
+        """Undoes `arrays`."""
+        return cls(BLEND_LAYOUT.unpack(part(arrays, "profiles")), BLEND_LAYOUT.unpack(part(arrays, "wakes")))
+
+
+def _separated(shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     profiles = shapes.mean(axis=-1, keepdims=True)
     return profiles, shapes - profiles
 

@@ -1,0 +1,247 @@
+"""The covariance function of like rows, and the tuning of its hyperparameters.
+
+An example is one row in one case. For two examples with the features a and b, from the rows r and s,
+
+    k = shared C(a, b; l) + sum_i c_i a_i b_i
+        + [r = s] (constant + own_r C(a, b; l_r) + map_r C(a, b; m) + sum_i d_i a_i b_i + remote + noise_r)
+
+    C(a, b; l) = 1 / (1 + sum_i (a_i - b_i)^2 / l_i^2)
+
+The first line is what like rows share, which carries a fit from few cases. The second is each row's own, which takes
+over where there are many. C is the Cauchy kernel with a length scale for each feature (ARD). It is as accurate as a
+Gaussian kernel here, and needs no exponential. The map term sees only the features of the operating point, so that
+a sharp bend in a speed line does not shorten the other terms' length scales. `remote` is linear in other rows' inputs.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cho_solve
+from scipy.linalg.lapack import dpotri
+from scipy.optimize import minimize
+
+from cnnfd.surrogate.kernel import cholesky_factor
+
+MAPM, MAPA, STM = 1 / 16, 0.1, 1
+CONSTANT = 10.0
+JITTER = 1e-9  # of the largest variance
+TUNING_EXAMPLES = 400  # in one covariance matrix, since each step of tuning costs the cube of this
+LEAST_TUNING_CASES, MOST_TUNING_CASES = 128, 200
+TUNING_STEPS = 30
+REMOTE_KINDS = 3  # an input of the row ahead, of the row behind, or of any other
+
+
+@dataclass(frozen=True)
+class LikeRows:
+    """The examples of some like rows."""
+
+    features: np.ndarray  # (row, case, feature): about unit variance
+    is_map: np.ndarray  # (feature,): true for the features of the map term
+    is_throttle: np.ndarray  # (feature,): these are in the map term only
+    inputs: np.ndarray  # (case, input): the features of the whole machine
+    remote: np.ndarray  # (row, kind, input): true for the inputs that are remote in each of REMOTE_KINDS
+
+    def of_cases(self, cases: np.ndarray) -> "LikeRows":
+        """The same rows in some of the cases."""
+        return LikeRows(self.features[:, cases], self.is_map, self.is_throttle, self.inputs[cases], self.remote)
+
+    @cached_property
+    def remote_products(self) -> np.ndarray:
+        """(row, kind, case, case): the linear kernel of each kind of remote input."""
+        return np.asarray((self.inputs * self.remote[:, :, None]) @ self.inputs.T)
+
+
+class RowKernel(NamedTuple):
+    """The hyperparameters, for an output of unit amplitude. A metric is the inverse square of each length scale."""
+
+    metric: np.ndarray  # (feature,)
+    stretch: np.ndarray  # (row, feature): each row's own metric over the shared one
+    map_metric: np.ndarray  # (feature,)
+    slopes: np.ndarray  # (feature,): c
+    own_slopes: np.ndarray  # (feature,): d
+    remote_slopes: np.ndarray  # (kind,)
+    shared: np.ndarray  # (1,)
+    own: np.ndarray  # (row,)
+    map: np.ndarray  # (row,)
+    noise: np.ndarray  # (row,)
+
+    def metrics(self, row: int) -> np.ndarray:
+        """(3, feature): those of the shared, the own and the map term."""
+        return np.stack([self.metric, self.metric * self.stretch[row], self.map_metric])
+
+    def shared_part(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """What like rows share, between two sets of features (example, feature)."""
+        return np.asarray(self.shared * cauchy(first, second, self.metric) + (first * self.slopes) @ second.T)
+
+    def own_terms(self, row: int, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A row's own part without its remote term and its noise, and the two Cauchy kernels in it."""
+        own, of_map = (cauchy(first, second, metric) for metric in self.metrics(row)[1:])
+        total = (first * self.own_slopes) @ second.T + CONSTANT
+        total += self.own[row] * own
+        total += self.map[row] * of_map
+        return total, own, of_map
+
+    def variance(self, row: int, features: np.ndarray) -> np.ndarray:
+        """The prior variance (example,) without the remote term and the noise."""
+        amplitudes = CONSTANT + self.shared + self.own[row] + self.map[row]
+        return np.asarray(amplitudes + features**2 @ (self.slopes + self.own_slopes))
+
+
+def cauchy_denominators(centres: np.ndarray, metric: np.ndarray) -> np.ndarray:
+    """(centre, 1 + 2 feature): times (1, a, a^2), each row gives the denominator of C(a, centre)."""
+    squares = np.broadcast_to(metric, centres.shape)
+    return np.column_stack([1 + centres**2 @ metric, -2 * centres * metric, squares])
+
+
+def cauchy(first: np.ndarray, second: np.ndarray, metric: np.ndarray) -> np.ndarray:
+    """The Cauchy kernel (first, second) between two sets of features (example, feature)."""
+    left = np.column_stack([first, 1 + first**2 @ metric, np.ones(len(first))])
+    right = np.column_stack([-2 * second * metric, np.ones(len(second)), second**2 @ metric])
+    denominator = left @ right.T
+    return np.asarray(np.reciprocal(denominator, out=denominator))
+
+
+class Prior(NamedTuple):
+    """A log-normal prior on some hyperparameters. One whose median is zero stays zero."""
+
+    median: np.ndarray
+    deviation: float  # of each log
+    common_freedom: float  # how much of a shift that all of them share goes unpenalised
+    step: float  # the optimiser's unit
+    furthest: float = 10.0  # that a log may move
+
+
+def priors(rows: LikeRows) -> list[Prior]:
+    """One for each member of `RowKernel`, in its order."""
+    count, _, width = rows.features.shape
+    even = ~rows.is_throttle / width
+    remote_inputs = rows.remote.sum(axis=2).max(axis=0).clip(1)
+    among_rows = 1 - 0.23 / count
+    return [
+        Prior(even / 9 * np.where((np.arange(width) > 3) & (np.arange(width) < 14), STM, 1), 1.4, 0.85, 2.0, 8.0),
+        Prior(np.ones((count, width)), 1.4, 0.0, 2.0, 6.0),
+        Prior(np.where(rows.is_throttle, 1 / 400, rows.is_map * MAPM), 2.0, 0.0, 2.0, 8.0),
+        Prior(even, 1.0, 0.85, 2.5),
+        Prior(0.02 * even, 1.0, 0.85, 2.5),
+        Prior(0.003 / remote_inputs, 2.5, 0.0, 2.5),
+        Prior(np.ones(1), 2.5, 0.0, 2.5),
+        Prior(np.full(count, 0.1), 1.2, among_rows, 2.5),
+        Prior(np.full(count, MAPA), 1.5, 0.7, 2.5),
+        Prior(np.full(count, 0.0025), 1.2, among_rows, 1.5),
+    ]
+
+
+def tuned_kernel(rows: LikeRows, targets: np.ndarray, weights: np.ndarray) -> RowKernel:
+    """The most probable hyperparameters for standardised `targets` (row, case, output), which count by `weights`."""
+    count, cases, _ = targets.shape
+    most = int(np.clip(TUNING_EXAMPLES // count, LEAST_TUNING_CASES, MOST_TUNING_CASES))
+    subset = np.random.default_rng(0).permutation(cases)[:most]
+    rows, targets, counts = rows.of_cases(subset), targets[:, subset], weights > 0
+    prior = priors(rows)
+    sizes = [one.median.size for one in prior]
+    steps = np.repeat([one.step for one in prior], sizes)
+    reach = np.repeat([one.furthest for one in prior], sizes) / steps
+
+    def objective(position: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = negative_log_posterior(position * steps, rows, targets[..., counts], weights[counts])
+        return value, gradient * steps
+
+    best = np.zeros(len(steps))
+    if counts.any():
+        options = {"maxiter": TUNING_STEPS, "maxcor": 30, "ftol": 1e-6}
+        best = minimize(
+            objective, best, method="L-BFGS-B", jac=True, bounds=np.outer(reach, [-1, 1]), options=options
+        ).x
+    return _shifted(prior, best * steps)[0]
+
+
+def negative_log_posterior(
+    shifts: np.ndarray, rows: LikeRows, targets: np.ndarray, weights: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """Its value and its gradient, where the logs of the hyperparameters lie `shifts` from their priors' medians.
+
+    Many rows are taken in bundles, whose likelihoods are multiplied.
+    """
+    kernel, prior_gradient = _shifted(priors(rows), shifts)
+    value, gradient = shifts @ prior_gradient / 2, RowKernel(*map(np.zeros_like, kernel))
+    count, cases, _ = targets.shape
+    for bundle in np.array_split(np.arange(count), -(-count // max(TUNING_EXAMPLES // cases, 1))):
+        value += _add_bundle(kernel, gradient, rows, bundle, targets, weights)
+    by_logs = np.concatenate([(slope * part).ravel() for slope, part in zip(gradient, kernel, strict=True)])
+    return value, by_logs + prior_gradient
+
+
+def add_noise(covariance: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Adds the noise to the diagonal in place, with enough more to keep the matrix definite."""
+    diagonal = covariance.diagonal()
+    np.fill_diagonal(covariance, diagonal + noise + JITTER * diagonal.max())
+    return covariance
+
+
+def _shifted(prior: list[Prior], shifts: np.ndarray) -> tuple[RowKernel, np.ndarray]:
+    """The hyperparameters at these shifts, and the gradient of the negative log prior."""
+    values, gradients = [], []
+    for one, shift in zip(prior, np.split(shifts, np.cumsum([one.median.size for one in prior])), strict=False):
+        values.append(one.median * np.exp(shift).reshape(one.median.shape))
+        gradients.append((shift - one.common_freedom * shift.mean()) / one.deviation**2)
+    return RowKernel(*values), np.concatenate(gradients)
+
+
+def _add_bundle(
+    kernel: RowKernel, gradient: RowKernel, rows: LikeRows, bundle: np.ndarray, targets: np.ndarray, weights: np.ndarray
+) -> float:
+    """Gives the negative log likelihood of a bundle's examples, and adds its derivatives to `gradient`."""
+    features, targets = np.concatenate(rows.features[bundle]), np.concatenate(targets[bundle])
+    count, cases = len(features), rows.features.shape[1]
+    blocks = [slice(start, start + cases) for start in range(0, count, cases)]
+    shared = cauchy(features, features, kernel.metric)
+    covariance = (features * kernel.slopes) @ features.T
+    covariance += kernel.shared * shared
+    own_kernels = []
+    for row, block in zip(bundle, blocks, strict=True):
+        total, *kernels = kernel.own_terms(row, features[block], features[block])
+        covariance[block, block] += total + np.tensordot(kernel.remote_slopes, rows.remote_products[row], axes=1)
+        own_kernels.append(kernels)
+    factor = cholesky_factor(add_noise(covariance, kernel.noise[bundle].repeat(cases)).T)
+
+    # Each output's amplitude is at its most likely value.
+    solved = cho_solve((factor, True), targets, check_finite=False)
+    misfit = (solved * targets).sum(axis=0) + 1e-300
+    value = count / 2 * weights @ np.log(misfit) + weights.sum() * np.log(factor.diagonal()).sum()
+
+    # The derivatives by each entry of the covariance, and from those by each hyperparameter.
+    lower = dpotri(factor, lower=True, overwrite_c=True)[0]
+    by_entry = lower + lower.T
+    np.fill_diagonal(by_entry, lower.diagonal())
+    by_entry *= weights.sum() / 2
+    by_entry -= (solved * (count / 2 * weights / misfit)) @ solved.T
+    by_amplitude, by_metric = _cauchy_derivatives(by_entry, shared, features)
+    gradient.shared[:] += by_amplitude
+    gradient.metric[:] += kernel.shared * by_metric
+    gradient.slopes[:] += _quadratic(by_entry, features)
+    for row, block, (own, of_map) in zip(bundle, blocks, own_kernels, strict=True):
+        by_own_entry = np.ascontiguousarray(by_entry[block, block])
+        gradient.own[row], by_metric = _cauchy_derivatives(by_own_entry, own, features[block])
+        gradient.metric[:] += kernel.own[row] * by_metric * kernel.stretch[row]
+        gradient.stretch[row] = kernel.own[row] * by_metric * kernel.metric
+        gradient.map[row], by_metric = _cauchy_derivatives(by_own_entry, of_map, features[block])
+        gradient.map_metric[:] += kernel.map[row] * by_metric
+        gradient.own_slopes[:] += _quadratic(by_own_entry, features[block])
+        gradient.remote_slopes[:] += np.tensordot(rows.remote_products[row], by_own_entry, axes=2)
+        gradient.noise[row] = np.trace(by_own_entry)
+    return float(value)
+
+
+def _cauchy_derivatives(by_entry: np.ndarray, values: np.ndarray, features: np.ndarray) -> tuple[float, np.ndarray]:
+    """By the amplitude of a Cauchy term with these `values`, and by its metric at unit amplitude."""
+    weighted = by_entry * values
+    by_amplitude = weighted.sum()
+    weighted *= values
+    return by_amplitude, 2 * (_quadratic(weighted, features) - weighted.sum(axis=0) @ features**2)
+
+
+def _quadratic(matrix: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """x' M x for each column x."""
+    return np.asarray(np.einsum("ij,ij->j", matrix @ columns, columns))

@@ -1,0 +1,86 @@
+"""Carries the errors of the rows' models through the stack, to first order, and so to each overall quantity.
+
+An error in a row's exit swirl is one in the work of the rotor on either side, by Euler's equation. An error in
+work or loss changes the flow coefficient of every row behind it. Those rows answer as they do
+to a change of mass flow, which the matching has measured already. The exit's pressure is then wrong, and the mass flow
+moves to mend that. Like rows share part of their errors, which therefore add up where they are all pushed the same
+way, as at an optimum or for a build far from the design point.
+"""
+
+import numpy as np
+
+from cnnfd.aero.flow import STANDARD_TEMPERATURE, shaft_speed
+from cnnfd.surrogate.modal.coordinates import Coordinates, Planes
+from cnnfd.surrogate.modal.stack import Solution, Stack
+
+LEAST_GAIN = 0.3  # of a plane's flow coefficient with the mass flow, which is one at the inlet and grows from there
+LARGEST_LOG_VARIANCE = 5.0
+
+
+def at_fixed_flow(stack: Stack, solution: Solution, rpm: np.ndarray) -> np.ndarray:
+    """(case, 2, 2): the covariance of the errors in the exit's rise and entropy, if the mass flow did not move."""
+    coordinates, planes = stack.coordinates, solution.planes
+    slopes = np.stack([solution.rise_slopes[1:], solution.entropy_slopes[1:]])  # (2, row, case)
+    on_flow_coefficient = np.array([coordinates.exponent - 1, 1])
+    gain = np.maximum(1 + np.tensordot(on_flow_coefficient, slopes, axes=1), LEAST_GAIN)
+    downstream = (slopes[:, -1:] - slopes) / gain
+
+    # (result, row, output, case): the change in the exit's rise and entropy, for a unit change in each output.
+    by_rise, by_entropy = (np.eye(2)[:, kind, None, None] + downstream * on_flow_coefficient[kind] for kind in range(2))
+    speed_squared = coordinates.speed_squared(planes.rise[:-1], rpm)
+    by_loss = by_entropy * (speed_squared * coordinates.loss_knee[:, None] * np.cosh(planes.loss[1:]))
+    effects = np.stack([by_rise * speed_squared, by_loss, by_rise * _rise_by_swirl(coordinates, planes, rpm)], axis=2)
+
+    variances = np.exp(np.minimum(solution.errors[:, :, 0], LARGEST_LOG_VARIANCE))
+    covariance = np.einsum("aroc,broc->cab", effects * variances, effects)
+    for alike in stack.like_rows:
+        for output in range(effects.shape[2]):
+            draws = np.einsum("arc,rdc->adc", effects[:, alike, output], solution.errors[alike, output, 1:])
+            covariance += np.einsum("adc,bdc->cab", draws, draws) / draws.shape[1]
+    return np.asarray(covariance)
+
+
+def mismatch_variance(stack: Stack, covariance: np.ndarray) -> np.ndarray:
+    """(case,), from the `covariance` at a fixed flow."""
+    return np.asarray(covariance @ [1, -1] @ [1, -1] + stack.boundary.error**2)
+
+
+def overall_deviations(stack: Stack, solution: Solution, rpm: np.ndarray) -> dict[str, np.ndarray]:
+    """The standard deviation (case,) of each overall quantity, up to a factor that calibration finds."""
+    # Four independent kinds of error: the pair at a fixed flow, the boundary condition's, and the first guess's.
+    count = len(rpm)
+    sources = np.zeros((count, 4, 4))
+    sources[:, :2, :2] = at_fixed_flow(stack, solution, rpm)
+    sources[:, 2, 2], sources[:, 3, 3] = stack.boundary.error**2, stack.guess_error**2
+
+    # Each of these is (case, source): the change in a log for a unit change in each source.
+    slope = solution.mismatch_slope[:, None]
+    flow = (slope * [-1, 1, 1, 0] + stack.pull * np.eye(4)[3]) / (slope**2 + stack.pull)
+    rise = np.eye(4)[0] + solution.rise_slopes[-1, :, None] * flow
+    entropy = np.eye(4)[1] + solution.entropy_slopes[-1, :, None] * flow
+
+    planes, exponent = solution.planes, stack.coordinates.exponent
+    total_rise, total_entropy = np.maximum(np.abs(planes.rise[-1, :, None]), 1e-6), planes.entropy[-1, :, None]
+    mass_flow, efficiency = np.exp(planes.flow[0, :, None]), (entropy - total_entropy / total_rise * rise) / total_rise
+    changes = {
+        "mass_flow": mass_flow * flow,
+        "corrected_mass_flow": mass_flow * flow,
+        "pressure_ratio": np.exp(total_rise - total_entropy) * (rise - entropy),
+        "polytropic_efficiency": efficiency,
+        "isentropic_efficiency": efficiency,
+        "temperature_ratio": rise,
+        "power": mass_flow * (total_rise * flow + rise),
+        "exit_corrected_flow": flow + (exponent / 2 - 1) * rise + entropy,
+    }
+    variances = {name: np.einsum("ci,cij,cj->c", change, sources, change) for name, change in changes.items()}
+    return {name: np.sqrt(np.nan_to_num(variance).clip(1e-30)) for name, variance in variances.items()}
+
+
+def _rise_by_swirl(coordinates: Coordinates, planes: Planes, rpm: np.ndarray) -> np.ndarray:
+    """(row, case): the change in rise for a unit change in the swirl behind each row."""
+    exits = slice(1, None)
+    swirl = coordinates.velocities(exits, planes)[1] * coordinates.velocity_scale[exits, :1]
+    temperature = STANDARD_TEMPERATURE * np.exp(coordinates.exponent * planes.rise[exits])
+    sign = -np.diff(coordinates.rotating.astype(int), append=0)
+    work = (sign * coordinates.radius[exits])[:, None] * shaft_speed(rpm) * swirl
+    return np.asarray(work / (coordinates.gas.R * temperature))
