@@ -28,8 +28,9 @@ from cnnfd.surrogate.examples import Examples
 from cnnfd.surrogate.layout import Layout
 
 KNEE = 0.1
-MODES = 8
+MODES = 10
 STATE = 2 + MODES
+POINT = 2  # the first features, which place a row on its characteristic
 MEAN_LINE = 4  # features: flow coefficient, corrected speed, inlet angle, and the loss of the row ahead
 INFLOW = MEAN_LINE + STATE
 LOADING = 3  # the leading entries of the state behind a row, from which its work and loss are learnt too

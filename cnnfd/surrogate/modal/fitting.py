@@ -13,11 +13,14 @@ from cnnfd.surrogate.gaussian_process import GaussianProcess
 from cnnfd.surrogate.kernel import Kernel
 from cnnfd.surrogate.method import Transfer
 from cnnfd.surrogate.modal.boundary import Boundary
-from cnnfd.surrogate.modal.coordinates import Coordinates, Planes
+from cnnfd.surrogate.modal.coordinates import POINT, Coordinates, Planes
+from cnnfd.surrogate.modal.row_kernel import LikeRows
+from cnnfd.surrogate.modal.usual_flow import departures, on_maps, without_a_map
 from cnnfd.surrogate.modal.row_models import EarlierRow, RowModel, Step, fit_step, inputs_of, like_rows, taken
 from cnnfd.surrogate.modal.stack import Stack
 from cnnfd.surrogate.modal.uncertainty import at_fixed_flow, mismatch_variance
 
+USE = 1
 MOST_CASES = 1000  # that the rows learn from: each row's fit costs the cube of this
 STATE_SAY = 3.0  # a state's entries weigh as much as this many independent outputs against the prior
 ROTOR_KERNELS = np.array([[1, np.nan], [np.nan, 1]])  # one for the work, and one for the loss
@@ -49,16 +52,34 @@ def fit_stack(
     planes.flow[1:] = planes.flow[0] + leakage(features).T.cumsum(axis=0)
     planes.state[0, :2] = inlet(features)[:, 1:].T
 
-    def inflows(alike: list[int]) -> np.ndarray:
-        return np.stack([coordinates.inflow(row, planes, rpm) for row in alike])
-
     def by_row(tasks: list[partial[list[Step]]]) -> list[Step]:
         steps = dict(zip(np.concatenate(groups), (step for fitted in pool.run(tasks) for step in fitted), strict=True))
         return [steps[row] for row in range(len(steps))]
 
+    mapped = on_maps(features, problem.is_operating)[:MOST_CASES]
+    if len(mapped) and USE:
+        tasks = []
+        for alike in groups:
+            inflow = np.stack([coordinates.inflow(row, planes, rpm)[:, mapped] for row in alike])
+            targets = np.concatenate([inflow[:, POINT:], planes.state[np.add(alike, 1)][..., mapped]], axis=1)
+            is_map = np.ones(POINT, bool)
+            rows = LikeRows(inflow[:, :POINT].mT, is_map, ~is_map, features[mapped, :0], np.zeros((len(alike), 3, 0), bool))
+            weights = STATE_SAY * _by_size(np.concatenate(targets, axis=1))[None]
+            tasks.append(partial(fit_step, rows, targets.mT, weights, [], 1))
+        usual_flows = [step.expansion for step in by_row(tasks)]
+    elif earlier:
+        usual_flows = [earlier[0].rows[plane - 1].usual_flow for plane in earlier[1].planes[1:]]
+    else:
+        usual_flows = [without_a_map()] * len(problem.machine.rows)
+
+    def inflows(alike: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        inflow = np.stack([coordinates.inflow(row, planes, rpm) for row in alike])
+        usual = np.stack([departures(usual_flows[row], one) for row, one in zip(alike, inflow)])
+        return inflow, planes.state[np.add(alike, 1)] - usual
+
     tasks = []
     for alike in groups:
-        rows, targets = like_rows(problem, alike, inflows(alike), features), solved.state[np.add(alike, 1)]
+        rows, targets = like_rows(problem, alike, inflows(alike)[0], features), solved.state[np.add(alike, 1)]
         weights = STATE_SAY * _by_size(np.concatenate(targets, axis=1))[None]
         priors = _earlier_rows(problem, alike, earlier, is_first_step=True)
         tasks.append(partial(fit_step, rows.of_cases(chosen), targets.mT[:, chosen], weights, priors, 1))
@@ -67,18 +88,19 @@ def fit_stack(
     # Work and loss are learnt from predicted states. True ones carry the row's own effect upstream, and mislead.
     inputs = {row: own for alike in groups for row, own in zip(alike, inputs_of(problem, alike), strict=True)}
     for row, step in enumerate(first_steps):
-        row_features = np.vstack([coordinates.inflow(row, planes, rpm), taken(features, inputs[row]).T])
+        row_features = np.vstack([inflows([row])[0][0], taken(features, inputs[row]).T])
         planes.state[row + 1] = step.expansion(row_features) + step.remote_slopes @ features.T
 
     work = np.diff(solved.rise, axis=0) / coordinates.speed_squared(solved.rise[:-1], rpm)
     outputs = np.stack([work, solved.loss[1:]], axis=-1)[:, chosen]
     tasks = []
     for alike in groups:
-        rows = like_rows(problem, alike, inflows(alike), features, planes.state[np.add(alike, 1)])
+        inflow, states = inflows(alike)
+        rows = like_rows(problem, alike, inflow, features, states)
         weights = ROTOR_KERNELS if coordinates.rotating[alike[0]] else STATOR_KERNELS
         priors = _earlier_rows(problem, alike, earlier, is_first_step=False)
         tasks.append(partial(fit_step, rows.of_cases(chosen), outputs[alike], weights, priors, 2))
-    models = [RowModel(inputs[row], first_steps[row], step) for row, step in enumerate(by_row(tasks))]
+    models = [RowModel(inputs[row], usual_flows[row], first_steps[row], step) for row, step in enumerate(by_row(tasks))]
 
     boundary = Boundary.fit(problem, coordinates, features, planes)
     guess_error = GUESS_CAUTION * inlet.error[0] + 1e-9

@@ -28,7 +28,7 @@ from cnnfd.surrogate.method import Context, Detail, Estimate, Method, Transfer
 from cnnfd.surrogate.modal.blend import ShapeBlend
 from cnnfd.surrogate.modal.coordinates import Planes
 from cnnfd.surrogate.modal.fitting import fit_stack
-from cnnfd.surrogate.modal.plane_models import PlaneModel, causes
+from cnnfd.surrogate.modal.plane_models import PlaneModel
 from cnnfd.surrogate.modal.released import Released
 from cnnfd.surrogate.modal.stack import Stack
 from cnnfd.surrogate.modal.uncertainty import overall_deviations
@@ -62,7 +62,7 @@ class Modal(Method):
             shapes = shapes - prior[1](guess)
         tasks = []
         for plane in range(shapes.shape[2]):
-            of_plane = causes(stack.coordinates, planes, rpm, plane)
+            of_plane = stack.causes(planes, rpm, plane)
             tasks.append(partial(PlaneModel.fit, problem, plane, features, of_plane, *Modes.fit(shapes[:, :, plane])))
         return cls(problem, stack, list(context.pool.run(tasks)), Ridge.fit(features, rpm), prior)
 
@@ -123,7 +123,7 @@ class Modal(Method):
     def _shapes(self, features: np.ndarray, rpm: np.ndarray, planes: Planes) -> tuple[np.ndarray, np.ndarray]:
         """The shapes, and their spread (case, plane)."""
         answers = [
-            model(features, causes(self.stack.coordinates, planes, rpm, plane))
+            model(features, self.stack.causes(planes, rpm, plane))
             for plane, model in enumerate(self.plane_models)
         ]
         shapes = np.stack([shape for shape, _ in answers], axis=2)

@@ -7,18 +7,12 @@ import numpy as np
 from cnnfd.surrogate.examples import OWN, Problem
 from cnnfd.surrogate.gaussian_process import PROCESS_LAYOUT, GaussianProcess
 from cnnfd.surrogate.layout import Arrays, nested, part
-from cnnfd.surrogate.modal.coordinates import Coordinates, Planes
 from cnnfd.surrogate.modes import MODES_LAYOUT, Modes
 from cnnfd.surrogate.regression import standard_scale
 
 MODE_SAY = 20  # a plane's modes weigh as much as this many independent outputs against the prior
+STD, REL, NL, PH = 0, 0.5, None, 1
 NEAR = 2  # rows: the inputs of any row that is further from the plane reach it only through the stack
-
-
-def causes(coordinates: Coordinates, planes: Planes, rpm: np.ndarray, plane: int) -> np.ndarray:
-    """(case, cause): the inflow and the loss of the row ahead of the plane, and the state that it leaves there."""
-    row = max(plane - 1, 0)
-    return np.vstack([coordinates.inflow(row, planes, rpm), planes.state[row + 1], planes.loss[row + 1]]).T
 
 
 @dataclass(frozen=True)
@@ -46,9 +40,9 @@ class PlaneModel:
         near = {None, *names[max(row - NEAR, 0) : row + NEAR + 1]}
         inputs = np.flatnonzero([name.row in near for name in problem.features] | problem.is_operating)
         mean, scale = standard_scale(causes)
-        scale[:-1] = 1  # the stack has scaled all but the loss
+        scale = scale**STD * np.r_[PH, PH, np.ones(len(scale) - 2)]
         given = np.hstack([features[:, inputs], (causes - mean) / scale])
-        relevance = np.r_[problem.relevance_to_row(row)[inputs], np.full(len(mean), OWN)]
+        relevance = np.r_[problem.relevance_to_row(row)[inputs], np.full(len(mean), REL)[:NL]]
         size = coefficients.std(axis=0)
         process = GaussianProcess.fit(
             given, coefficients, relevance, MODE_SAY * size / (size.sum() or 1), problem.is_operating[inputs]

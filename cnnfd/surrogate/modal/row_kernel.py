@@ -24,7 +24,9 @@ from scipy.optimize import minimize
 
 from cnnfd.surrogate.kernel import cholesky_factor
 
-MAPM, MAPA, STM = 1 / 16, 0.1, 1
+MAPM, MAPA, STM = 0.25, 2, 1
+SP, LP, L0, OW = 1.0, 1.4, 9, 0.1
+PHM = 1
 CONSTANT = 10.0
 JITTER = 1e-9  # of the largest variance
 TUNING_EXAMPLES = 400  # in one covariance matrix, since each step of tuning costs the cube of this
@@ -120,14 +122,14 @@ def priors(rows: LikeRows) -> list[Prior]:
     remote_inputs = rows.remote.sum(axis=2).max(axis=0).clip(1)
     among_rows = 1 - 0.23 / count
     return [
-        Prior(even / 9 * np.where((np.arange(width) > 3) & (np.arange(width) < 14), STM, 1), 1.4, 0.85, 2.0, 8.0),
+        Prior(even / L0 * np.where((np.arange(width) > 3) & (np.arange(width) < 14), STM, 1) * np.where(np.arange(width) < 2, PHM if width > 2 else 1, 1), LP, 0.85, 2.0, 8.0),
         Prior(np.ones((count, width)), 1.4, 0.0, 2.0, 6.0),
         Prior(np.where(rows.is_throttle, 1 / 400, rows.is_map * MAPM), 2.0, 0.0, 2.0, 8.0),
-        Prior(even, 1.0, 0.85, 2.5),
+        Prior(even, SP, 0.85, 2.5),
         Prior(0.02 * even, 1.0, 0.85, 2.5),
         Prior(0.003 / remote_inputs, 2.5, 0.0, 2.5),
         Prior(np.ones(1), 2.5, 0.0, 2.5),
-        Prior(np.full(count, 0.1), 1.2, among_rows, 2.5),
+        Prior(np.full(count, OW), 1.2, among_rows, 2.5),
         Prior(np.full(count, MAPA), 1.5, 0.7, 2.5),
         Prior(np.full(count, 0.0025), 1.2, among_rows, 1.5),
     ]

@@ -12,7 +12,7 @@ import numpy as np
 from cnnfd.surrogate.examples import Problem
 from cnnfd.surrogate.layout import Arrays, nested, part
 from cnnfd.surrogate.modal.blend import Blend
-from cnnfd.surrogate.modal.coordinates import INFLOW, LOADING
+from cnnfd.surrogate.modal.coordinates import INFLOW, LOADING, POINT
 from cnnfd.surrogate.modal.expansion import EXPANSION_LAYOUT, Expansion, least_squares, matched
 from cnnfd.surrogate.modal.row_kernel import LikeRows, cauchy_denominators
 from cnnfd.surrogate.modal.row_process import Posterior, RowProcess
@@ -48,17 +48,20 @@ class RowModel:
     """A row's features are its inflow, then its `inputs`, and in the second step its loading."""
 
     inputs: np.ndarray  # indices among the machine's features, or NO_INPUT
+    usual_flow: Expansion
     state: Step
     work_and_loss: Step
 
     def arrays(self) -> Arrays:
         """As they are stored."""
-        return nested(state=self.state.arrays(), work_and_loss=self.work_and_loss.arrays()) | {"inputs": self.inputs}
+        steps = nested(state=self.state.arrays(), work_and_loss=self.work_and_loss.arrays())
+        return steps | nested(usual_flow=EXPANSION_LAYOUT.pack(self.usual_flow)) | {"inputs": self.inputs}
 
     @classmethod
     def restore(cls, arrays: Arrays) -> "RowModel":
         """Undoes `arrays`."""
-        return cls(arrays["inputs"], Step.restore(part(arrays, "state")), Step.restore(part(arrays, "work_and_loss")))
+        steps = (Step.restore(part(arrays, name)) for name in ("state", "work_and_loss"))
+        return cls(arrays["inputs"], EXPANSION_LAYOUT.unpack(part(arrays, "usual_flow")), *steps)
 
 
 class EarlierRow(NamedTuple):
@@ -119,7 +122,7 @@ def like_rows(
     # A throttle acts through the inflow. Only where a row chokes does the inflow stop telling the points apart.
     is_throttle = np.zeros(row_features.shape[2], bool)
     is_throttle[INFLOW : INFLOW + inputs.shape[1]] = problem.is_throttle[inputs[0]] & (inputs[0] != NO_INPUT)
-    is_map = is_throttle | (np.arange(len(is_throttle)) < 2)
+    is_map = is_throttle | (np.arange(len(is_throttle)) < POINT)
 
     rows = {name: place for place, name in enumerate(problem.machine.row_names)}
     behind = np.array([rows.get(name.row or "", np.nan) for name in problem.features]) - np.array(alike)[:, None]

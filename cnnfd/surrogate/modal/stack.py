@@ -28,6 +28,7 @@ from cnnfd.surrogate.modal.coordinates import (
     Planes,
 )
 from cnnfd.surrogate.modal.row_models import RowModel
+from cnnfd.surrogate.modal.usual_flow import departures
 
 # The first three are in the log of the mass flow.
 DIFFERENCE = 1e-4  # over which slopes are taken
@@ -97,11 +98,12 @@ class Stack:
         for row, model in enumerate(self.rows):
             features = np.empty((INFLOW + len(model.inputs) + LOADING, shape[1]))
             features[:INFLOW] = coordinates.inflow(row, planes, given.rpm)
+            usual_state = departures(model.usual_flow, features[:INFLOW])
             features[INFLOW:-LOADING] = given.features[model.inputs]
             first, second = model.state, model.work_and_loss
             first_terms = first.expansion.terms(features[:-LOADING])
             state = np.add(first.expansion.weights @ first_terms, given.remote[row, :STATE], planes.state[row + 1])
-            features[-LOADING:] = _limited(state, FURTHEST)[:LOADING]
+            features[-LOADING:] = _limited(state, FURTHEST)[:LOADING] - usual_state[:LOADING]
 
             second_terms = second.expansion.terms(features)
             answer = second.expansion.weights @ second_terms + given.remote[row, STATE:]
@@ -114,6 +116,13 @@ class Stack:
                 np.matmul(second.error_weights, second_terms, out=errors[row, :2])
                 np.matmul(first.error_weights, first_terms, out=errors[row, 2:])
         return planes, errors
+
+    def causes(self, planes: Planes, rpm: np.ndarray, plane: int) -> np.ndarray:
+        """(case, cause): the inflow of the row ahead of the plane, and the state that it leaves there."""
+        row = max(plane - 1, 0)
+        inflow = self.coordinates.inflow(row, planes, rpm)
+        usual_state = departures(self.rows[row].usual_flow, inflow)
+        return np.vstack([inflow, planes.state[row + 1] - usual_state]).T
 
     def solve(
         self, given: Given, with_errors: bool, start: np.ndarray | None = None, rounds: int = MOST_ROUNDS
@@ -174,7 +183,7 @@ class Stack:
         return np.vstack([step.remote_slopes for model in self.rows for step in (model.state, model.work_and_loss)])
 
     def _step(self, given: Given, flow: np.ndarray, mismatch: np.ndarray, slope: np.ndarray) -> np.ndarray:
-        """The Gauss-Newton step on mismatch^2 + pull (flow - first guess)^2, which is never longer than LONGEST_STEP."""
+        """The Gauss-Newton step on mismatch^2 + pull (flow - first guess)^2, held within LONGEST_STEP."""
         step = -(mismatch * slope + self.pull * (flow - given.first_guess)) / (slope**2 + self.pull)
         return np.asarray(step / (1 + (step / LONGEST_STEP) ** 4) ** 0.25)
 
