@@ -30,11 +30,6 @@ class Problem:
             return np.array(self.operating)
         return np.array([name.row is None for name in self.features])
 
-    @property
-    def is_throttle(self) -> np.ndarray:
-        """(feature,): true for those among the `throttles`."""
-        return np.isin(np.arange(len(self.features)), self.throttles)
-
     def relevance_to_row(self, row: int) -> np.ndarray:
         """Each feature's prior relevance to the row with this index."""
         names = self.machine.row_names

@@ -105,10 +105,10 @@ class Kernel:
         return np.asarray(((first * second) @ self._interaction.T).prod(axis=1))
 
 
-def add_noise(covariance: np.ndarray, noise: float) -> np.ndarray:
-    """Adds the noise to the diagonal in place, with a little more that keeps the matrix positive definite."""
+def add_noise(covariance: np.ndarray, noise: float | np.ndarray, jitter: float = 1e-11) -> np.ndarray:
+    """Adds the noise to the diagonal in place, and `jitter` times its largest entry to keep the matrix definite."""
     diagonal = covariance.diagonal()
-    np.fill_diagonal(covariance, diagonal + noise + 1e-11 * diagonal.max())
+    np.fill_diagonal(covariance, diagonal + noise + jitter * diagonal.max())
     return covariance
 
 

@@ -1,1 +1,1 @@
-"""Gaussian processes on plane integrals and on proper orthogonal modes: the method for a few hundred cases."""
+"""The default method: Gaussian processes for the rows, stacked, and for the modes of the flow on each plane."""

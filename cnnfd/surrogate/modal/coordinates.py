@@ -27,14 +27,13 @@ from cnnfd.aero.machine import Machine
 from cnnfd.surrogate.examples import Examples
 from cnnfd.surrogate.layout import Layout
 
-KNEE = 0.1
+KNEE = 0.1  # of a row's median loss
 MODES = 10
 STATE = 2 + MODES
 POINT = 2  # the first features, which place a row on its characteristic
 MEAN_LINE = 4  # features: flow coefficient, corrected speed, inlet angle, and the loss of the row ahead
 INFLOW = MEAN_LINE + STATE
 LOADING = 3  # the leading entries of the state behind a row, from which its work and loss are learnt too
-WORK, LOSS = range(2)
 # Each feature's standard deviation. That of a row's own inputs is one, and a larger one is a prior for more relevance.
 MEAN_LINE_SIZES = np.array([1.4, 1.4, 1.0, 0.5])
 VELOCITY_SIZE, MODE_SIZE = 0.6, 1.5

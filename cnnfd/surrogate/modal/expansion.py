@@ -30,9 +30,6 @@ class Expansion:
         """(1 + feature + kernel, case): what the weights multiply, at `features` (feature, case)."""
         return terms_of(self.denominators, features)
 
-    def __call__(self, features: np.ndarray) -> np.ndarray:
-        return np.asarray(self.weights @ self.terms(features))
-
 
 EXPANSION_LAYOUT = Layout(Expansion, denominators="denominators", weights="weights")
 
@@ -57,7 +54,8 @@ def matched(
     A value's standard deviation is its probe's `deviation` times its output's `scale`.
     """
     linear = 1 + probes.shape[1]
-    terms, targets = _weighted(candidates, probes, values / scale, deviation)
+    terms = terms_of(candidates, probes.T) / deviation
+    targets = (values - values.mean(axis=0)) / scale / deviation[:, None]
     gram = _ridged(terms @ terms.T, linear)
     moments = terms @ targets
 
@@ -76,24 +74,16 @@ def matched(
         norms[best] = np.inf
         chosen.append(best)
     denominators = candidates[np.array(chosen[linear:], int) - linear]
-    return Expansion(denominators, least_squares(denominators, probes, values, deviation))
+    return Expansion(denominators, least_squares(terms_of(denominators, probes.T), values, deviation, linear - 1))
 
 
-def least_squares(
-    denominators: np.ndarray, probes: np.ndarray, values: np.ndarray, deviation: np.ndarray
-) -> np.ndarray:
-    """The weights of these kernels that best match `values` (probe, output), given each probe's `deviation`."""
-    terms, targets = _weighted(denominators, probes, values, deviation)
-    factor = cholesky_factor(_ridged(terms @ terms.T, 1 + probes.shape[1]))
+def least_squares(terms: np.ndarray, values: np.ndarray, deviation: np.ndarray, features: int) -> np.ndarray:
+    """The weights on `terms` (term, probe) that best match `values` (probe, output), given each probe's `deviation`."""
+    terms, targets = terms / deviation, (values - values.mean(axis=0)) / deviation[:, None]
+    factor = cholesky_factor(_ridged(terms @ terms.T, 1 + features))
     weights = cho_solve((factor, True), terms @ targets).T
     weights[:, 0] += values.mean(axis=0)
     return np.ascontiguousarray(weights)
-
-
-def _weighted(
-    denominators: np.ndarray, probes: np.ndarray, values: np.ndarray, deviation: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    return terms_of(denominators, probes.T) / deviation, (values - values.mean(axis=0)) / deviation[:, None]
 
 
 def _ridged(gram: np.ndarray, linear: int) -> np.ndarray:

@@ -1,7 +1,9 @@
-"""Fits a stack to solved cases."""
+"""Fits a stack to solved cases: the inlet and the bleeds, each step of the rows' models, and the boundary condition."""
 
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dpstrf
@@ -13,136 +15,235 @@ from cnnfd.surrogate.gaussian_process import GaussianProcess
 from cnnfd.surrogate.kernel import Kernel
 from cnnfd.surrogate.method import Transfer
 from cnnfd.surrogate.modal.boundary import Boundary
-from cnnfd.surrogate.modal.coordinates import POINT, Coordinates, Planes
+from cnnfd.surrogate.modal.coordinates import INFLOW, LOADING, POINT, Coordinates, Planes
+from cnnfd.surrogate.modal.maps import Maps
+from cnnfd.surrogate.modal.row_fitting import EarlierStep, Outputs, fit_step
 from cnnfd.surrogate.modal.row_kernel import LikeRows
-from cnnfd.surrogate.modal.usual_flow import departures, on_maps, without_a_map
-from cnnfd.surrogate.modal.row_models import EarlierRow, RowModel, Step, fit_step, inputs_of, like_rows, taken
+from cnnfd.surrogate.modal.row_models import (
+    EXIT_STATE,
+    NO_INPUT,
+    OUTPUTS,
+    WORK_AND_LOSS,
+    RowModel,
+    Step,
+    padded,
+    point_of,
+    usual_flow_at,
+)
 from cnnfd.surrogate.modal.stack import Stack
-from cnnfd.surrogate.modal.uncertainty import at_fixed_flow, mismatch_variance
+from cnnfd.surrogate.modal.uncertainty import mismatch_variance
 
-USE = 1
 MOST_CASES = 1000  # that the rows learn from: each row's fit costs the cube of this
 STATE_SAY = 3.0  # a state's entries weigh as much as this many independent outputs against the prior
-ROTOR_KERNELS = np.array([[1, np.nan], [np.nan, 1]])  # one for the work, and one for the loss
-STATOR_KERNELS = np.array([[0.0, 1]])  # a stator's work is the solver's error, which would mislead a kernel
 # The first guess errs more for a new build than its leave-one-out error says, which is mostly for known builds.
 GUESS_CAUTION = 4.0
 
 
-def fit_stack(
-    problem: Problem, examples: Examples, pool: Pool, earlier: tuple[Stack, Transfer] | None = None
-) -> tuple[Stack, Planes]:
-    """The stack, and the cases' flows with the states that it predicts from their true mean lines.
+class Earlier(NamedTuple):
+    """A stack whose rows are the prior means of the new ones."""
 
-    The rows of an `earlier` stack are the prior means of the new ones.
-    """
-    features, rpm, groups = examples.points.features, examples.points.rpm, problem.machine.like_rows
+    stack: Stack
+    transfer: Transfer
+
+    def row(self, row: int) -> RowModel:
+        """The model that corresponds to this row of the new machine."""
+        return self.stack.rows[self.transfer.planes[row + 1] - 1]
+
+
+def fit_stack(problem: Problem, examples: Examples, pool: Pool, earlier: Earlier | None = None) -> tuple[Stack, Planes]:
+    """The stack, and the cases' flows with the states that it predicts from their true mean lines."""
+    features, rpm = examples.points.features, examples.points.rpm
     coordinates = _coordinates(problem, examples, earlier)
     solved = coordinates.planes(examples)
-    relevance = np.where(problem.is_operating, OPERATING, BUILD)
+    relevance, flow_steps = np.where(problem.is_operating, OPERATING, BUILD), np.diff(solved.flow, axis=0)
     at_inlet = np.column_stack([solved.flow[0] - np.log(rpm), *solved.state[0, :2]])
     inlet = GaussianProcess.fit(features, at_inlet, relevance, np.array([1, 0.2, 0]))
-    leakage = GaussianProcess.fit(
-        features, np.diff(solved.flow, axis=0).T, relevance, _by_size(np.diff(solved.flow, axis=0))
-    )
-    chosen = _most_informative(inlet, features)
+    leakage = GaussianProcess.fit(features, flow_steps.T, relevance, _by_size(flow_steps))
 
     # The rows learn from the mass flows that they will be given, and not from the solver's imbalance.
     planes = solved._replace(flow=solved.flow.copy(), state=solved.state.copy())
     planes.flow[1:] = planes.flow[0] + leakage(features).T.cumsum(axis=0)
     planes.state[0, :2] = inlet(features)[:, 1:].T
-
-    def by_row(tasks: list[partial[list[Step]]]) -> list[Step]:
-        steps = dict(zip(np.concatenate(groups), (step for fitted in pool.run(tasks) for step in fitted), strict=True))
-        return [steps[row] for row in range(len(steps))]
-
-    mapped = on_maps(features, problem.is_operating)[:MOST_CASES]
-    if len(mapped) and USE:
-        tasks = []
-        for alike in groups:
-            inflow = np.stack([coordinates.inflow(row, planes, rpm)[:, mapped] for row in alike])
-            targets = np.concatenate([inflow[:, POINT:], planes.state[np.add(alike, 1)][..., mapped]], axis=1)
-            is_map = np.ones(POINT, bool)
-            rows = LikeRows(inflow[:, :POINT].mT, is_map, ~is_map, features[mapped, :0], np.zeros((len(alike), 3, 0), bool))
-            weights = STATE_SAY * _by_size(np.concatenate(targets, axis=1))[None]
-            tasks.append(partial(fit_step, rows, targets.mT, weights, [], 1))
-        usual_flows = [step.expansion for step in by_row(tasks)]
-    elif earlier:
-        usual_flows = [earlier[0].rows[plane - 1].usual_flow for plane in earlier[1].planes[1:]]
-    else:
-        usual_flows = [without_a_map()] * len(problem.machine.rows)
-
-    def inflows(alike: list[int]) -> tuple[np.ndarray, np.ndarray]:
-        inflow = np.stack([coordinates.inflow(row, planes, rpm) for row in alike])
-        usual = np.stack([departures(usual_flows[row], one) for row, one in zip(alike, inflow)])
-        return inflow, planes.state[np.add(alike, 1)] - usual
-
-    tasks = []
-    for alike in groups:
-        rows, targets = like_rows(problem, alike, inflows(alike)[0], features), solved.state[np.add(alike, 1)]
-        weights = STATE_SAY * _by_size(np.concatenate(targets, axis=1))[None]
-        priors = _earlier_rows(problem, alike, earlier, is_first_step=True)
-        tasks.append(partial(fit_step, rows.of_cases(chosen), targets.mT[:, chosen], weights, priors, 1))
-    first_steps = by_row(tasks)
-
-    # Work and loss are learnt from predicted states. True ones carry the row's own effect upstream, and mislead.
-    inputs = {row: own for alike in groups for row, own in zip(alike, inputs_of(problem, alike), strict=True)}
-    for row, step in enumerate(first_steps):
-        row_features = np.vstack([inflows([row])[0][0], taken(features, inputs[row]).T])
-        planes.state[row + 1] = step.expansion(row_features) + step.remote_slopes @ features.T
-
     work = np.diff(solved.rise, axis=0) / coordinates.speed_squared(solved.rise[:-1], rpm)
-    outputs = np.stack([work, solved.loss[1:]], axis=-1)[:, chosen]
-    tasks = []
-    for alike in groups:
-        inflow, states = inflows(alike)
-        rows = like_rows(problem, alike, inflow, features, states)
-        weights = ROTOR_KERNELS if coordinates.rotating[alike[0]] else STATOR_KERNELS
-        priors = _earlier_rows(problem, alike, earlier, is_first_step=False)
-        tasks.append(partial(fit_step, rows.of_cases(chosen), outputs[alike], weights, priors, 2))
-    models = [RowModel(inputs[row], usual_flows[row], first_steps[row], step) for row, step in enumerate(by_row(tasks))]
+    outputs = np.concatenate([work[:, None], solved.loss[1:, None], solved.state[1:]], axis=1)
+    maps, chosen = Maps.of(features, problem.is_operating), _most_informative(inlet, features)
+    rows = RowFit(problem, coordinates, features, rpm, planes, outputs, chosen, maps, pool, earlier).models()
 
     boundary = Boundary.fit(problem, coordinates, features, planes)
-    guess_error = GUESS_CAUTION * inlet.error[0] + 1e-9
-    stack = Stack(coordinates, groups, models, inlet, leakage, boundary, np.array(boundary.error + 1e-9), guess_error)
-    some = chosen[:200]
-    solution = stack.solve(stack.given(features[some], rpm[some]), with_errors=True)
-    variance = np.median(mismatch_variance(stack, at_fixed_flow(stack, solution, rpm[some])))
-    return replace(stack, mismatch_error=np.sqrt(variance) + 1e-9), planes
+    stack = Stack(
+        coordinates=coordinates,
+        like_rows=problem.machine.like_rows,
+        rows=rows,
+        inlet=inlet,
+        leakage=leakage,
+        boundary=boundary,
+        mismatch_error=np.array(boundary.error + 1e-9),
+        guess_error=np.array(GUESS_CAUTION * inlet.error[0] + 1e-9),
+        is_operating=problem.is_operating,
+        build_points=maps.build_points,
+    )
+    given = stack.given(features[chosen[:200]], rpm[chosen[:200]])
+    variance = np.median(mismatch_variance(stack, given, stack.solve(given, with_errors=True)))
+    return replace(stack, mismatch_error=np.array(np.sqrt(variance) + 1e-9)), planes
 
 
-def _coordinates(problem: Problem, examples: Examples, earlier: tuple[Stack, Transfer] | None) -> Coordinates:
+@dataclass(frozen=True)
+class RowFit:
+    """The fit of every row's model. It puts the states that it predicts into `planes`."""
+
+    problem: Problem
+    coordinates: Coordinates
+    features: np.ndarray  # (case, feature)
+    rpm: np.ndarray
+    planes: Planes
+    outputs: np.ndarray  # (row, OUTPUTS, case), as solved
+    chosen: np.ndarray  # the indices of the cases to learn from
+    maps: Maps
+    pool: Pool
+    earlier: Earlier | None
+
+    def models(self) -> list[RowModel]:
+        """Fits the steps in their order."""
+        usual_flows = self._usual_flows
+        states = self._by_row(self._state_task)
+        # Work and loss are learnt from predicted states. True ones carry the row's own effect upstream, and mislead.
+        for row, step in enumerate(states):
+            given, usual = self._departures(row)
+            departure = step(given)[0] + step.remote_slopes @ self.features.T
+            self.planes.state[row + 1] = usual[EXIT_STATE] + departure
+        steps = zip(usual_flows, states, self._by_row(self._work_and_loss_task), strict=True)
+        return [RowModel(self._inputs[row], self._conditions, *three) for row, three in enumerate(steps)]
+
+    @cached_property
+    def _usual_flows(self) -> list[Step | None]:
+        count = len(self.outputs)
+        has_earlier_map = self.earlier is not None and self.earlier.row(0).usual_flow is not None
+        if len(self.maps.cases) or has_earlier_map:
+            return list(self._by_row(self._usual_flow_task))
+        return [None] * count
+
+    def _usual_flow_task(self, alike: list[int]) -> Callable[[], list[Step]]:
+        inflows = np.stack([self.coordinates.inflow(row, self.planes, self.rpm) for row in alike])
+        points = np.stack([point_of(inflow, self._padded, self._conditions) for inflow in inflows])
+        is_point = np.arange(points.shape[1]) < POINT
+        no_remote = np.zeros_like(self._remote(alike))
+        rows = LikeRows(points.mT, is_point, np.zeros_like(is_point), is_point, self.features, no_remote)
+        targets = np.concatenate([self.outputs[alike], inflows[:, POINT:]], axis=1)
+        groups = [Outputs(np.array([self.coordinates.rotating[alike[0]], 1.0]), 2), _state_outputs(targets[:, 2:])]
+        earlier = self._earlier_steps(alike, lambda model: (model.usual_flow, model.conditions), POINT)
+        cases = self.maps.cases[:MOST_CASES] if len(self.maps.cases) else self.chosen
+        return partial(fit_step, rows.of_cases(cases), targets.mT[:, cases], groups, earlier)
+
+    def _state_task(self, alike: list[int]) -> Callable[[], list[Step]]:
+        given, usual = map(np.stack, zip(*map(self._departures, alike), strict=True))
+        targets = (self.outputs[alike] - usual)[:, EXIT_STATE]
+        earlier = self._earlier_steps(alike, lambda model: (model.state, model.inputs), INFLOW)
+        return self._task(alike, given, targets, [_state_outputs(targets)], earlier)
+
+    def _work_and_loss_task(self, alike: list[int]) -> Callable[[], list[Step]]:
+        given, usual = map(np.stack, zip(*map(self._departures, alike), strict=True))
+        loading = (self.planes.state[np.add(alike, 1)] - usual[:, EXIT_STATE])[:, :LOADING]
+        targets = (self.outputs[alike] - usual)[:, WORK_AND_LOSS]
+        # A stator's work is the solver's error, which needs no kernel of its own and would mislead the loss's.
+        is_rotor = self.coordinates.rotating[alike[0]]
+        groups = [Outputs(np.ones(1), 1)] * 2 if is_rotor else [Outputs(np.array([0.0, 1.0]), 2)]
+        earlier = self._earlier_steps(alike, lambda model: (model.work_and_loss, model.inputs), INFLOW)
+        return self._task(alike, np.concatenate([given, loading], axis=1), targets, groups, earlier)
+
+    def _task(
+        self,
+        alike: list[int],
+        given: np.ndarray,
+        targets: np.ndarray,
+        groups: list[Outputs],
+        earlier: list[EarlierStep],
+    ) -> Callable[[], list[Step]]:
+        """The fit of `targets` (row, output, case) to the features `given` (row, feature, case)."""
+        place, inputs = np.arange(given.shape[1]), self._inputs[alike[0]]
+        # A throttle acts through the inflow. Only where a row chokes does the inflow stop telling the points apart.
+        is_throttle = np.isin(place, INFLOW + np.flatnonzero(np.isin(inputs, self.problem.throttles)))
+        is_map = is_throttle | (place < POINT)
+        # Where no case shows how a build's effect changes over the map, it is taken to stay the same.
+        is_curved = ~is_map if len(self.maps.build_points) else ~is_throttle
+        rows = LikeRows(given.mT, is_map, is_throttle, is_curved, self.features, self._remote(alike))
+        return partial(fit_step, rows.of_cases(self.chosen), targets.mT[:, self.chosen], groups, earlier)
+
+    def _by_row(self, task: Callable[[list[int]], Callable[[], list[Step]]]) -> list[Step]:
+        """Runs the task of each set of like rows, and gives the steps in the order of the flow."""
+        groups = self.problem.machine.like_rows
+        steps = [step for fitted in self.pool.run([task(alike) for alike in groups]) for step in fitted]
+        return [steps[place] for place in np.argsort(np.concatenate(groups))]
+
+    def _departures(self, row: int) -> tuple[np.ndarray, np.ndarray]:
+        """The features (feature, case) of the step that gives the row's state, and its usual outputs."""
+        inflow = self.coordinates.inflow(row, self.planes, self.rpm)
+        usual = usual_flow_at(self._usual_flows[row], inflow, self._padded, self._conditions)
+        return np.vstack([inflow - usual[OUTPUTS:], self._padded[self._inputs[row]]]), usual[:OUTPUTS]
+
+    def _earlier_steps(
+        self, alike: list[int], step_of: Callable[[RowModel], tuple[Step | None, np.ndarray]], ahead: int
+    ) -> list[EarlierStep]:
+        if self.earlier is None:
+            return []
+        to_earlier, is_operating = self.earlier.transfer.features, self.problem.is_operating
+        found = [step_of(self.earlier.row(row)) for row in alike]
+        return [EarlierStep(step, inputs, ahead, to_earlier, is_operating) for step, inputs in found if step]
+
+    def _remote(self, alike: list[int]) -> np.ndarray:
+        """As `LikeRows.remote`."""
+        places = {name: place for place, name in enumerate(self.problem.machine.row_names)}
+        owners = np.array([places.get(name.row or "", np.nan) for name in self.problem.features])
+        behind = owners - np.array(alike)[:, None]
+        return np.stack([behind == -1, behind == 1, np.abs(behind) > 1], axis=1)
+
+    @cached_property
+    def _inputs(self) -> dict[int, np.ndarray]:
+        """Which features each row takes. Like rows' own line up by quantity and section.
+
+        Then come those without a row, but for the speed, which is in the inflow.
+        """
+        features, names, found = self.problem.features, self.problem.machine.row_names, {}
+        common = [index for index, name in enumerate(features) if name.row is None and name.quantity != "rpm"]
+        for alike in self.problem.machine.like_rows:
+            places = {name: index for index, name in enumerate(features) if name.row in np.take(names, alike)}
+            kinds = dict.fromkeys(name._replace(row=None) for name in places)
+            for row in alike:
+                own = [places.get(kind._replace(row=names[row]), NO_INPUT) for kind in kinds]
+                found[row] = np.array(own + common, int)
+        return found
+
+    @cached_property
+    def _padded(self) -> np.ndarray:
+        return padded(self.features)
+
+    @cached_property
+    def _conditions(self) -> np.ndarray:
+        """The operating features other than the speed and the throttle, which a row's point stands for."""
+        is_speed = [name.quantity == "rpm" for name in self.problem.features]
+        return np.setdiff1d(np.flatnonzero(self.problem.is_operating & ~np.array(is_speed)), self.problem.throttles)
+
+
+def _coordinates(problem: Problem, examples: Examples, earlier: Earlier | None) -> Coordinates:
     if earlier is None:
         return Coordinates.fit(problem.machine, examples)
-    stack, transfer = earlier
-    inherited = stack.coordinates.of_planes(transfer.planes)
+    inherited = earlier.stack.coordinates.of_planes(earlier.transfer.planes)
     fitted = Coordinates.fit(problem.machine, examples, inherited)
-    old, new = transfer.problem.machine, problem.machine
+    old, new = earlier.transfer.problem.machine, problem.machine
     if old.layout()["rows"] != new.layout()["rows"]:
         return fitted
     # The same machine's new cases may lie elsewhere on its map, so their means are no common origin.
-    same_span = old.grid.span == new.grid.span
     return replace(
         fitted,
         velocity_mean=inherited.velocity_mean,
-        profile_mean=inherited.profile_mean if same_span else fitted.profile_mean,
+        profile_mean=inherited.profile_mean if old.grid.span == new.grid.span else fitted.profile_mean,
         loss_knee=inherited.loss_knee,
         inflow_mean=inherited.inflow_mean,
     )
 
 
-def _earlier_rows(
-    problem: Problem, alike: list[int], earlier: tuple[Stack, Transfer] | None, is_first_step: bool
-) -> list[EarlierRow]:
-    if earlier is None:
-        return []
-    stack, transfer = earlier
-    models, to_earlier = [stack.rows[transfer.planes[row + 1] - 1] for row in alike], transfer.features
-    steps = [model.state if is_first_step else model.work_and_loss for model in models]
-    return [
-        EarlierRow(step, model.inputs, to_earlier.intercept, to_earlier.slopes, problem.is_operating)
-        for step, model in zip(steps, models, strict=True)
-    ]
+def _state_outputs(targets: np.ndarray) -> Outputs:
+    """For `targets` (row, output, case) that start with a state."""
+    return Outputs(STATE_SAY * _by_size(np.concatenate(targets, axis=1)), 1)
 
 
 def _by_size(values: np.ndarray) -> np.ndarray:

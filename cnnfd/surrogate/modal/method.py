@@ -1,17 +1,20 @@
 """The modal method: one local model a row, stacked by the matching of mass flow, and modes for the flow on each plane.
 
-coordinates    what a row's model is given and gives
-row_kernel     the covariance function that like rows share in part, and its tuning
-row_process    their Gaussian process
-expansion      its mean in a form that is quick to evaluate
-row_models     a row's two steps, and the fit of like rows
-boundary       the exit's boundary condition
-stack          the march through the rows, and the matching
-fitting        the order in which those are fitted
-uncertainty    from the rows' errors to those of the overall quantities
-plane_models   the flow on the planes
-blend          how far an earlier model is followed
-released       what the models of release 0.1.0 need
+Its files, in the order in which to read them:
+
+    coordinates    what a row's model is given and gives
+    row_models     the steps of a row's model
+    stack          the march through the rows, and the matching
+    boundary       the exit's boundary condition
+    uncertainty    from the rows' errors to those of the overall quantities
+    plane_models   the flow on the planes
+    fitting        the order in which the stack is fitted, with `maps` to say which cases lie on maps
+    row_fitting    the fit of one step of like rows
+    row_kernel     the covariance function that like rows share in part, and its tuning
+    row_process    their Gaussian process
+    expansion      its mean in a form that is quick to evaluate
+    blend          how far an earlier model is followed
+    released       what the models of release 0.1.0 need
 """
 
 from dataclasses import dataclass
@@ -27,12 +30,11 @@ from cnnfd.surrogate.layout import Arrays, nested, part
 from cnnfd.surrogate.method import Context, Detail, Estimate, Method, Transfer
 from cnnfd.surrogate.modal.blend import ShapeBlend
 from cnnfd.surrogate.modal.coordinates import Planes
-from cnnfd.surrogate.modal.fitting import fit_stack
-from cnnfd.surrogate.modal.plane_models import PlaneModel
+from cnnfd.surrogate.modal.fitting import Earlier, fit_stack
+from cnnfd.surrogate.modal.plane_models import PlaneModel, causes_of, dynamic_heads, modes_of
 from cnnfd.surrogate.modal.released import Released
 from cnnfd.surrogate.modal.stack import Stack
 from cnnfd.surrogate.modal.uncertainty import overall_deviations
-from cnnfd.surrogate.modes import Modes
 from cnnfd.surrogate.regression import RIDGE_LAYOUT, Ridge
 
 CACHED_CASES = 256  # a march of twice this many stays in the processor's cache
@@ -53,7 +55,7 @@ class Modal(Method):
     def fit(cls, cases: MachineCases, context: Context) -> Self:
         problem, examples, transfer = cases.problem, cases.training, context.transfer
         features, rpm, shapes = examples.points.features, examples.points.rpm, examples.shapes
-        earlier = (cast(Modal, transfer.method).stack, transfer) if transfer else None
+        earlier = Earlier(cast(Modal, transfer.method).stack, transfer) if transfer else None
         stack, planes = fit_stack(problem, examples, context.pool, earlier)
         prior = None
         if transfer:
@@ -61,9 +63,10 @@ class Modal(Method):
             prior = transfer, ShapeBlend.fit(guess, shapes, features[:, problem.is_operating])
             shapes = shapes - prior[1](guess)
         tasks = []
-        for plane in range(shapes.shape[2]):
-            of_plane = stack.causes(planes, rpm, plane)
-            tasks.append(partial(PlaneModel.fit, problem, plane, features, of_plane, *Modes.fit(shapes[:, :, plane])))
+        causes, heads = causes_of(stack, planes, features, rpm), dynamic_heads(stack, planes)
+        for plane, head in enumerate(heads):
+            row, modes = max(plane - 1, 0), modes_of(shapes[:, :, plane], head)
+            tasks.append(partial(PlaneModel.fit, problem, row, features, causes[row], *modes))
         return cls(problem, stack, list(context.pool.run(tasks)), Ridge.fit(features, rpm), prior)
 
     def predict(self, points: Points, detail: Detail) -> Estimate:
@@ -114,17 +117,18 @@ class Modal(Method):
         flows, deviations = [], []
         for start in range(0, len(rpm), CACHED_CASES):
             cases = slice(start, start + CACHED_CASES)
-            solution = self.stack.solve(self.stack.given(features[cases], rpm[cases]), with_errors)
+            given = self.stack.given(features[cases], rpm[cases])
+            solution = self.stack.solve(given, with_errors)
             flows.append(solution.planes)
-            deviations.append(overall_deviations(self.stack, solution, rpm[cases]) if with_errors else {})
+            deviations.append(overall_deviations(self.stack, given, solution) if with_errors else {})
         planes = Planes(*(np.concatenate(parts, axis=-1) for parts in zip(*flows, strict=True)))
         return planes, {name: np.concatenate([one[name] for one in deviations]) for name in deviations[0]}
 
     def _shapes(self, features: np.ndarray, rpm: np.ndarray, planes: Planes) -> tuple[np.ndarray, np.ndarray]:
         """The shapes, and their spread (case, plane)."""
+        causes, heads = causes_of(self.stack, planes, features, rpm), dynamic_heads(self.stack, planes)
         answers = [
-            model(features, self.stack.causes(planes, rpm, plane))
-            for plane, model in enumerate(self.plane_models)
+            model(features, causes[max(plane - 1, 0)], heads[plane]) for plane, model in enumerate(self.plane_models)
         ]
         shapes = np.stack([shape for shape, _ in answers], axis=2)
         if self.prior:

@@ -13,7 +13,7 @@ Gaussian kernel here, and needs no exponential. The map term sees only the featu
 a sharp bend in a speed line does not shorten the other terms' length scales. `remote` is linear in other rows' inputs.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -22,13 +22,10 @@ from scipy.linalg import cho_solve
 from scipy.linalg.lapack import dpotri
 from scipy.optimize import minimize
 
-from cnnfd.surrogate.kernel import cholesky_factor
+from cnnfd.surrogate.kernel import add_noise, cholesky_factor
 
-MAPM, MAPA, STM = 0.25, 2, 1
-SP, LP, L0, OW = 1.0, 1.4, 9, 0.1
-PHM = 1
 CONSTANT = 10.0
-JITTER = 1e-9  # of the largest variance
+JITTER = 1e-9
 TUNING_EXAMPLES = 400  # in one covariance matrix, since each step of tuning costs the cube of this
 LEAST_TUNING_CASES, MOST_TUNING_CASES = 128, 200
 TUNING_STEPS = 30
@@ -42,12 +39,13 @@ class LikeRows:
     features: np.ndarray  # (row, case, feature): about unit variance
     is_map: np.ndarray  # (feature,): true for the features of the map term
     is_throttle: np.ndarray  # (feature,): these are in the map term only
+    is_curved: np.ndarray  # (feature,): true for those of the other two Cauchy terms
     inputs: np.ndarray  # (case, input): the features of the whole machine
     remote: np.ndarray  # (row, kind, input): true for the inputs that are remote in each of REMOTE_KINDS
 
     def of_cases(self, cases: np.ndarray) -> "LikeRows":
         """The same rows in some of the cases."""
-        return LikeRows(self.features[:, cases], self.is_map, self.is_throttle, self.inputs[cases], self.remote)
+        return replace(self, features=self.features[:, cases], inputs=self.inputs[cases])
 
     @cached_property
     def remote_products(self) -> np.ndarray:
@@ -122,15 +120,15 @@ def priors(rows: LikeRows) -> list[Prior]:
     remote_inputs = rows.remote.sum(axis=2).max(axis=0).clip(1)
     among_rows = 1 - 0.23 / count
     return [
-        Prior(even / L0 * np.where((np.arange(width) > 3) & (np.arange(width) < 14), STM, 1) * np.where(np.arange(width) < 2, PHM if width > 2 else 1, 1), LP, 0.85, 2.0, 8.0),
+        Prior(rows.is_curved / (9 * width), 1.4, 0.85, 2.0, 8.0),
         Prior(np.ones((count, width)), 1.4, 0.0, 2.0, 6.0),
-        Prior(np.where(rows.is_throttle, 1 / 400, rows.is_map * MAPM), 2.0, 0.0, 2.0, 8.0),
-        Prior(even, SP, 0.85, 2.5),
+        Prior(np.where(rows.is_throttle, 1 / 400, rows.is_map / 4), 2.0, 0.0, 2.0, 8.0),
+        Prior(even, 1.0, 0.85, 2.5),
         Prior(0.02 * even, 1.0, 0.85, 2.5),
         Prior(0.003 / remote_inputs, 2.5, 0.0, 2.5),
         Prior(np.ones(1), 2.5, 0.0, 2.5),
-        Prior(np.full(count, OW), 1.2, among_rows, 2.5),
-        Prior(np.full(count, MAPA), 1.5, 0.7, 2.5),
+        Prior(np.full(count, 0.1), 1.2, among_rows, 2.5),
+        Prior(np.full(count, 0.03), 1.5, 0.7, 2.5),
         Prior(np.full(count, 0.0025), 1.2, among_rows, 1.5),
     ]
 
@@ -175,13 +173,6 @@ def negative_log_posterior(
     return value, by_logs + prior_gradient
 
 
-def add_noise(covariance: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """Adds the noise to the diagonal in place, with enough more to keep the matrix definite."""
-    diagonal = covariance.diagonal()
-    np.fill_diagonal(covariance, diagonal + noise + JITTER * diagonal.max())
-    return covariance
-
-
 def _shifted(prior: list[Prior], shifts: np.ndarray) -> tuple[RowKernel, np.ndarray]:
     """The hyperparameters at these shifts, and the gradient of the negative log prior."""
     values, gradients = [], []
@@ -206,7 +197,7 @@ def _add_bundle(
         total, *kernels = kernel.own_terms(row, features[block], features[block])
         covariance[block, block] += total + np.tensordot(kernel.remote_slopes, rows.remote_products[row], axes=1)
         own_kernels.append(kernels)
-    factor = cholesky_factor(add_noise(covariance, kernel.noise[bundle].repeat(cases)).T)
+    factor = cholesky_factor(add_noise(covariance, kernel.noise[bundle].repeat(cases), JITTER).T)
 
     # Each output's amplitude is at its most likely value.
     solved = cho_solve((factor, True), targets, check_finite=False)

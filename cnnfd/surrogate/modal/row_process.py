@@ -11,8 +11,8 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpstrf
 
-from cnnfd.surrogate.kernel import cholesky_factor
-from cnnfd.surrogate.modal.row_kernel import LikeRows, RowKernel, add_noise, cauchy, tuned_kernel
+from cnnfd.surrogate.kernel import add_noise, cholesky_factor
+from cnnfd.surrogate.modal.row_kernel import JITTER, LikeRows, RowKernel, cauchy, tuned_kernel
 
 MOST_CANDIDATES, MOST_INDUCING_POINTS = 900, 320
 DRAWS = 16  # of the shared part's error
@@ -23,6 +23,7 @@ class Posterior(NamedTuple):
 
     mean: np.ndarray  # (probe, output), without the remote term
     remote_slopes: np.ndarray  # (input, output)
+    amplitude: np.ndarray  # (output,)
     own_variance: np.ndarray  # (probe,): of the error that no other row shares, with the noise
     shared_variance: np.ndarray  # (probe,)
     draws: np.ndarray  # (probe, draw): of the shared error. The same draw is the same function in every row
@@ -66,7 +67,7 @@ class RowProcess:
         self._factors = []
         for row, (features, values) in enumerate(zip(rows.features, self._values, strict=True)):
             covariance = self._unshared(row, features, rows.inputs, values)
-            self._factors.append(cholesky_factor(add_noise(covariance, self.kernel.noise[row]).T))
+            self._factors.append(cholesky_factor(add_noise(covariance, self.kernel.noise[row], JITTER).T))
         self._whitened_values = [self._whitened(row, values) for row, values in enumerate(self._values)]
         whitened_targets = [self._whitened(row, values) for row, values in enumerate(targets)]
 
@@ -91,7 +92,8 @@ class RowProcess:
         own_variance = (prior - (whitened**2).sum(axis=1)).clip(0) + self.kernel.noise[row]
         shared_error = (values - whitened @ self._whitened_values[row]) @ self._weight_root
         normal = np.random.default_rng(0).normal(size=(shared_error.shape[1], DRAWS))
-        return Posterior(mean, remote_slopes, own_variance, (shared_error**2).sum(axis=1), shared_error @ normal)
+        shared_variance = (shared_error**2).sum(axis=1)
+        return Posterior(mean, remote_slopes, self.amplitude, own_variance, shared_variance, shared_error @ normal)
 
     def _unshared(self, row: int, features: np.ndarray, inputs: np.ndarray, values: np.ndarray) -> np.ndarray:
         """The covariance with the row's examples, less what the shared basis with these `values` explains."""

@@ -14,21 +14,10 @@ import numpy as np
 
 from cnnfd.aero.machine import Machine
 from cnnfd.surrogate.gaussian_process import PROCESS_LAYOUT, GaussianProcess
-from cnnfd.surrogate.layout import Arrays, nested, part
+from cnnfd.surrogate.layout import Arrays, Layout, nested, part
 from cnnfd.surrogate.modal.boundary import Boundary
-from cnnfd.surrogate.modal.coordinates import (
-    COORDINATES_LAYOUT,
-    FURTHEST,
-    INFLOW,
-    LOADING,
-    LOSS,
-    STATE,
-    WORK,
-    Coordinates,
-    Planes,
-)
-from cnnfd.surrogate.modal.row_models import RowModel
-from cnnfd.surrogate.modal.usual_flow import departures
+from cnnfd.surrogate.modal.coordinates import COORDINATES_LAYOUT, FURTHEST, STATE, Coordinates, Planes
+from cnnfd.surrogate.modal.row_models import EXIT_STATE, UNCERTAIN, RowModel, padded
 
 # The first three are in the log of the mass flow.
 DIFFERENCE = 1e-4  # over which slopes are taken
@@ -42,11 +31,11 @@ class Given(NamedTuple):
     """All that a march needs and that does not depend on the mass flow. The cases are on each last axis."""
 
     rpm: np.ndarray
-    features: np.ndarray  # (feature + 1, case), ending in the zeros that NO_INPUT picks
+    features: np.ndarray  # as `padded` gives them
     first_guess: np.ndarray  # of the log of the mass flow
     inlet_state: np.ndarray  # (2, case)
     flow_ratios: np.ndarray  # (plane, case): the log of each plane's mass flow over the inlet's
-    remote: np.ndarray  # (row, STATE + 2, case): what other rows' inputs add to each output
+    remote: np.ndarray  # (row, OUTPUTS, case): what other rows' inputs add to each output
     setting: np.ndarray  # of the boundary condition
 
     def take(self, cases: np.ndarray) -> "Given":
@@ -61,7 +50,8 @@ class Solution(NamedTuple):
     rise_slopes: np.ndarray  # (plane, case): by the log of the mass flow
     entropy_slopes: np.ndarray
     mismatch_slope: np.ndarray  # (case,)
-    errors: np.ndarray  # (row, 3, 1 + draw, case): of work, loss and swirl, as in `Step`; empty unless asked for
+    errors: np.ndarray  # (row, 1 or 2, UNCERTAIN, 1 + draw, case), as in `RowAnswer`; empty unless asked for
+    departures: np.ndarray  # (row, UNCERTAIN, case): from the usual flow; likewise
 
 
 @dataclass(frozen=True)
@@ -77,52 +67,38 @@ class Stack:
     # How far the mismatch in pressure can be trusted, and the first guess: as standard deviations of their errors.
     mismatch_error: np.ndarray
     guess_error: np.ndarray
+    is_operating: np.ndarray  # (feature,)
+    build_points: np.ndarray  # as in `Maps`
 
     def given(self, features: np.ndarray, rpm: np.ndarray) -> Given:
         """For the machine's `features` (case, feature) at the corrected speeds `rpm` (case,)."""
         count, inlet = len(rpm), self.inlet(features).T
         flow_ratios = np.zeros((len(self.rows) + 1, count))
         np.cumsum(self.leakage(features).T, axis=0, out=flow_ratios[1:])
-        padded = np.vstack([features.T, np.zeros(count)])
-        remote = (self._remote_slopes @ padded[:-1]).reshape(len(self.rows), -1, count)
+        remote = (self._remote_slopes @ features.T).reshape(len(self.rows), -1, count)
         setting = self.boundary.setting(features)
-        return Given(rpm, padded, inlet[0] + np.log(rpm), inlet[1:], flow_ratios, remote, setting)
+        return Given(rpm, padded(features), inlet[0] + np.log(rpm), inlet[1:], flow_ratios, remote, setting)
 
-    def march(self, given: Given, flow: np.ndarray, with_errors: bool = False) -> tuple[Planes, np.ndarray]:
-        """The flow on every plane for the log `flow` (case,) at the inlet, and `Solution.errors`."""
-        coordinates, shape = self.coordinates, given.flow_ratios.shape
-        rise, entropy, loss = np.zeros((3, *shape))
-        planes = Planes(flow + given.flow_ratios, rise, entropy, np.empty((shape[0], STATE, shape[1])), loss)
+    def march(self, given: Given, flow: np.ndarray, with_errors: bool = False) -> tuple[Planes, np.ndarray, np.ndarray]:
+        """The flow on every plane for the log `flow` (case,) at the inlet, and the last two members of a `Solution`."""
+        coordinates, (plane_count, count) = self.coordinates, given.flow_ratios.shape
+        rise, entropy, loss = np.zeros((3, plane_count, count))
+        planes = Planes(flow + given.flow_ratios, rise, entropy, np.empty((plane_count, STATE, count)), loss)
         planes.state[0, :2], planes.state[0, 2:] = given.inlet_state, 0
-        errors = np.empty((len(self.rows) * with_errors, 3, self.rows[0].state.error_weights.shape[1], shape[1]))
+        uncertain_rows, draws = len(self.rows) * with_errors, self.rows[0].state.error_weights.shape[1]
+        errors = np.empty((uncertain_rows, 2 if self.rows[0].usual_flow else 1, UNCERTAIN, draws, count))
+        departures = np.empty((uncertain_rows, UNCERTAIN, count))
         for row, model in enumerate(self.rows):
-            features = np.empty((INFLOW + len(model.inputs) + LOADING, shape[1]))
-            features[:INFLOW] = coordinates.inflow(row, planes, given.rpm)
-            usual_state = departures(model.usual_flow, features[:INFLOW])
-            features[INFLOW:-LOADING] = given.features[model.inputs]
-            first, second = model.state, model.work_and_loss
-            first_terms = first.expansion.terms(features[:-LOADING])
-            state = np.add(first.expansion.weights @ first_terms, given.remote[row, :STATE], planes.state[row + 1])
-            features[-LOADING:] = _limited(state, FURTHEST)[:LOADING] - usual_state[:LOADING]
-
-            second_terms = second.expansion.terms(features)
-            answer = second.expansion.weights @ second_terms + given.remote[row, STATE:]
+            answer = model(coordinates.inflow(row, planes, given.rpm), given.features, given.remote[row], with_errors)
             speed_squared = coordinates.speed_squared(rise[row], given.rpm)
-            loss[row + 1] = _limited(answer[LOSS], LARGEST_LOSS)
-            rise[row + 1] = rise[row] + _limited(answer[WORK] * speed_squared, LARGEST_WORK)
+            planes.state[row + 1] = _limited(answer.outputs[EXIT_STATE], FURTHEST)
+            loss[row + 1] = _limited(answer.outputs[1], LARGEST_LOSS)
+            rise[row + 1] = rise[row] + _limited(answer.outputs[0] * speed_squared, LARGEST_WORK)
             added = coordinates.loss_knee[row] * np.sinh(loss[row + 1]) * speed_squared
             entropy[row + 1] = entropy[row] + _limited(added, LARGEST_WORK)
             if with_errors:
-                np.matmul(second.error_weights, second_terms, out=errors[row, :2])
-                np.matmul(first.error_weights, first_terms, out=errors[row, 2:])
-        return planes, errors
-
-    def causes(self, planes: Planes, rpm: np.ndarray, plane: int) -> np.ndarray:
-        """(case, cause): the inflow of the row ahead of the plane, and the state that it leaves there."""
-        row = max(plane - 1, 0)
-        inflow = self.coordinates.inflow(row, planes, rpm)
-        usual_state = departures(self.rows[row].usual_flow, inflow)
-        return np.vstack([inflow, planes.state[row + 1] - usual_state]).T
+                errors[row], departures[row] = answer.errors, answer.departures[:UNCERTAIN]
+        return planes, errors, departures
 
     def solve(
         self, given: Given, with_errors: bool, start: np.ndarray | None = None, rounds: int = MOST_ROUNDS
@@ -135,11 +111,11 @@ class Stack:
         *slopes, slope = ((values[..., count:] - values[..., :count]) / DIFFERENCE for values in (*both, mismatches))
 
         flow = start + self._step(given, start, mismatches[:count], slope)
-        planes, errors = self.march(given, flow, with_errors)
+        planes, *uncertain = self.march(given, flow, with_errors)
         last = self._step(given, flow, self.boundary.mismatch(self.coordinates, planes, given.setting), slope)
         for values, by_flow in zip(planes, slopes, strict=True):
             values += np.multiply(by_flow, last)
-        solution = Solution(planes, Planes(*slopes).rise, Planes(*slopes).entropy, slope, errors)
+        solution = Solution(planes, Planes(*slopes).rise, Planes(*slopes).entropy, slope, *uncertain)
 
         # Another round takes over gradually, so that the answer stays continuous in the inputs.
         share = (np.abs(last) / SETTLED - 1).clip(0, 1)
@@ -161,31 +137,38 @@ class Stack:
         parts["coordinates"] = COORDINATES_LAYOUT.pack(self.coordinates)
         parts["inlet"], parts["leakage"] = PROCESS_LAYOUT.pack(self.inlet), PROCESS_LAYOUT.pack(self.leakage)
         parts["boundary"] = self.boundary.arrays()
-        return nested(**parts) | {"mismatch_error": self.mismatch_error, "guess_error": self.guess_error}
+        return nested(**parts) | STACK_LAYOUT.pack(self)
 
     @classmethod
     def restore(cls, machine: Machine, arrays: Arrays) -> "Stack":
         """Undoes `arrays`."""
-        coordinates = COORDINATES_LAYOUT.unpack(part(arrays, "coordinates"), gas=machine.fluid)
-        return cls(
-            coordinates,
-            machine.like_rows,
-            [RowModel.restore(part(arrays, f"row{index}")) for index in range(len(machine.rows))],
-            PROCESS_LAYOUT.unpack(part(arrays, "inlet")),
-            PROCESS_LAYOUT.unpack(part(arrays, "leakage")),
-            Boundary.restore(part(arrays, "boundary")),
-            arrays["mismatch_error"],
-            arrays["guess_error"],
+        return STACK_LAYOUT.unpack(
+            arrays,
+            coordinates=COORDINATES_LAYOUT.unpack(part(arrays, "coordinates"), gas=machine.fluid),
+            like_rows=machine.like_rows,
+            rows=[RowModel.restore(part(arrays, f"row{index}")) for index in range(len(machine.rows))],
+            inlet=PROCESS_LAYOUT.unpack(part(arrays, "inlet")),
+            leakage=PROCESS_LAYOUT.unpack(part(arrays, "leakage")),
+            boundary=Boundary.restore(part(arrays, "boundary")),
         )
 
     @cached_property
     def _remote_slopes(self) -> np.ndarray:
-        return np.vstack([step.remote_slopes for model in self.rows for step in (model.state, model.work_and_loss)])
+        return np.vstack([model.remote_slopes for model in self.rows])
 
     def _step(self, given: Given, flow: np.ndarray, mismatch: np.ndarray, slope: np.ndarray) -> np.ndarray:
         """The Gauss-Newton step on mismatch^2 + pull (flow - first guess)^2, held within LONGEST_STEP."""
         step = -(mismatch * slope + self.pull * (flow - given.first_guess)) / (slope**2 + self.pull)
         return np.asarray(step / (1 + (step / LONGEST_STEP) ** 4) ** 0.25)
+
+
+STACK_LAYOUT = Layout(
+    Stack,
+    mismatch_error="mismatch_error",
+    guess_error="guess_error",
+    is_operating="is_operating",
+    build_points="build_points",
+)
 
 
 def _limited(values: np.ndarray, limit: float) -> np.ndarray:

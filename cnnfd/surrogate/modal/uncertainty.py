@@ -8,18 +8,22 @@ way, as at an optimum or for a build far from the design point.
 """
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from cnnfd.aero.flow import STANDARD_TEMPERATURE, shaft_speed
 from cnnfd.surrogate.modal.coordinates import Coordinates, Planes
-from cnnfd.surrogate.modal.stack import Solution, Stack
+from cnnfd.surrogate.modal.stack import Given, Solution, Stack
 
+# Where no case shows it, a build's effect on a row is allowed to change by this share for each standard deviation
+# of the operating inputs.
+INTERACTION = 0.2
 LEAST_GAIN = 0.3  # of a plane's flow coefficient with the mass flow, which is one at the inlet and grows from there
 LARGEST_LOG_VARIANCE = 5.0
 
 
-def at_fixed_flow(stack: Stack, solution: Solution, rpm: np.ndarray) -> np.ndarray:
+def at_fixed_flow(stack: Stack, given: Given, solution: Solution) -> np.ndarray:
     """(case, 2, 2): the covariance of the errors in the exit's rise and entropy, if the mass flow did not move."""
-    coordinates, planes = stack.coordinates, solution.planes
+    coordinates, planes, rpm = stack.coordinates, solution.planes, given.rpm
     slopes = np.stack([solution.rise_slopes[1:], solution.entropy_slopes[1:]])  # (2, row, case)
     on_flow_coefficient = np.array([coordinates.exponent - 1, 1])
     gain = np.maximum(1 + np.tensordot(on_flow_coefficient, slopes, axes=1), LEAST_GAIN)
@@ -31,26 +35,39 @@ def at_fixed_flow(stack: Stack, solution: Solution, rpm: np.ndarray) -> np.ndarr
     by_loss = by_entropy * (speed_squared * coordinates.loss_knee[:, None] * np.cosh(planes.loss[1:]))
     effects = np.stack([by_rise * speed_squared, by_loss, by_rise * _rise_by_swirl(coordinates, planes, rpm)], axis=2)
 
-    variances = np.exp(np.minimum(solution.errors[:, :, 0], LARGEST_LOG_VARIANCE))
+    covariance = _carried(stack, effects, solution.errors[:, 0])
+    if solution.errors.shape[1] == 1:
+        return covariance
+    of_map = _carried(stack, effects, solution.errors[:, 1])
+    if not len(stack.build_points):
+        return np.asarray(covariance + of_map)
+    # Where the builds were solved, they have corrected the map. Away from there, their effects may change.
+    squares = cdist(given.features[:-1][stack.is_operating].T, stack.build_points, "sqeuclidean").min(axis=1)
+    drifts = INTERACTION * np.sqrt(squares) * effects * solution.departures
+    covariance += np.einsum("aroc,broc->cab", drifts, drifts)
+    return np.asarray(covariance - np.expm1(-squares)[:, None, None] * of_map)
+
+
+def _carried(stack: Stack, effects: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """(case, 2, 2), from the rows' `errors` (row, output, 1 + draw, case) and their `effects` on the two results."""
+    variances = np.exp(np.minimum(errors[:, :, 0], LARGEST_LOG_VARIANCE))
     covariance = np.einsum("aroc,broc->cab", effects * variances, effects)
     for alike in stack.like_rows:
-        for output in range(effects.shape[2]):
-            draws = np.einsum("arc,rdc->adc", effects[:, alike, output], solution.errors[alike, output, 1:])
-            covariance += np.einsum("adc,bdc->cab", draws, draws) / draws.shape[1]
+        draws = np.einsum("aroc,rodc->aodc", effects[:, alike], errors[alike, :, 1:])
+        covariance += np.einsum("aodc,bodc->cab", draws, draws) / draws.shape[2]
     return np.asarray(covariance)
 
 
-def mismatch_variance(stack: Stack, covariance: np.ndarray) -> np.ndarray:
-    """(case,), from the `covariance` at a fixed flow."""
-    return np.asarray(covariance @ [1, -1] @ [1, -1] + stack.boundary.error**2)
+def mismatch_variance(stack: Stack, given: Given, solution: Solution) -> np.ndarray:
+    """(case,): that of the error in the mismatch between the exit's pressure and the boundary condition's."""
+    return np.asarray(at_fixed_flow(stack, given, solution) @ [1, -1] @ [1, -1] + stack.boundary.error**2)
 
 
-def overall_deviations(stack: Stack, solution: Solution, rpm: np.ndarray) -> dict[str, np.ndarray]:
+def overall_deviations(stack: Stack, given: Given, solution: Solution) -> dict[str, np.ndarray]:
     """The standard deviation (case,) of each overall quantity, up to a factor that calibration finds."""
     # Four independent kinds of error: the pair at a fixed flow, the boundary condition's, and the first guess's.
-    count = len(rpm)
-    sources = np.zeros((count, 4, 4))
-    sources[:, :2, :2] = at_fixed_flow(stack, solution, rpm)
+    sources = np.zeros((len(given.rpm), 4, 4))
+    sources[:, :2, :2] = at_fixed_flow(stack, given, solution)
     sources[:, 2, 2], sources[:, 3, 3] = stack.boundary.error**2, stack.guess_error**2
 
     # Each of these is (case, source): the change in a log for a unit change in each source.
