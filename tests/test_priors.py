@@ -1,18 +1,10 @@
-"""What modal assumes where the cases say nothing: how builds act off design, and how far an earlier model holds."""
+"""What the processes assume where the cases say nothing: how builds act off design, and how far an earlier model holds."""
 
 import numpy as np
 import pytest
-from synthetic import Synthetic
 
-from cnnfd.aero.machine import Machine
-from cnnfd.data.cases import InputName
-from cnnfd.surrogate.encoder import Encoder
-from cnnfd.surrogate.envelope import Envelope
-from cnnfd.surrogate.examples import Problem
 from cnnfd.surrogate.gaussian_process import GaussianProcess
-from cnnfd.surrogate.inputs import Inputs
-from cnnfd.surrogate.modal.leakage import Leakage, find_clearances
-from cnnfd.surrogate.modal.prior import Blend
+from cnnfd.surrogate.modal.blend import Blend
 
 IS_OPERATING = np.array([True, False, False])
 
@@ -74,27 +66,6 @@ def test_features_beyond_the_relevance_enter_linearly():
     assert abs(bends[0]) > 0.3 and bends[1] == pytest.approx(0, abs=1e-9)
 
 
-def test_only_a_rows_own_clearance_costs_more_as_its_turning_rises():
-    machine = Machine.model_validate(Synthetic().machine())
-    problem = Problem(machine, [InputName.parse(name, machine) for name in ("throttle", "tip_gap.R1", "roughness.R1")])
-    features = np.random.default_rng(0).normal(size=(30, 3))
-    features -= np.median(features, axis=0)
-    turning, loss = (values[:, None] * np.ones(2) for values in (20 + features[:, 0], features @ [1, 0.5, 0.3]))
-    prior = Leakage.fit(problem, features, turning, loss, np.outer([0, 1, 0], [1, 0]))
-    at_usual_turning, loaded, unloaded, only_rough = prior(np.array([[0, 1, 1], [1, 1, 0], [-1, 1, 0], [1, 0, 1]]))
-    assert unloaded[0] < -0.01 and loaded[0] > 0.01
-    assert [*at_usual_turning, *only_rough, loaded[1], unloaded[1]] == pytest.approx([0] * 6, abs=1e-5)
-
-
-def test_clearances_are_known_by_their_loss_at_one_end_of_the_span(rans):
-    encoder = Encoder.of(rans, Inputs.of(rans, (), False))
-    found = [
-        encoder.problem.features[index]
-        for index in np.nonzero(find_clearances(encoder.problem, encoder.examples(rans)))[0]
-    ]
-    assert found == [InputName("clearance", row) for row in rans.machine.row_names[1:]]
-
-
 def test_an_earlier_models_map_and_builds_are_weighed_apart():
     point, build, unrelated = np.random.default_rng(0).normal(size=(3, 200, 1))
     guess = np.stack([point**2, point**2 + build])
@@ -102,11 +73,3 @@ def test_an_earlier_models_map_and_builds_are_weighed_apart():
     assert Blend.fit(guess, 0.1 * unrelated, point).weight.max() < 0.05
     # The same build throughout says nothing against the earlier model's view of builds.
     assert Blend.fit(guess[[0, 0]], 2 * point**2, point).weight.ravel() == pytest.approx([2, 1])
-
-
-def test_many_small_pushes_the_same_way_are_beyond_the_envelope():
-    random = np.random.default_rng(0)
-    features, others = random.uniform(-1.7, 1.7, (2, 200, 40))
-    envelope = Envelope.fit(features, np.zeros(40, bool), features.sum(axis=1, keepdims=True))
-    aligned, mixed = envelope.extrapolation_index(np.array([[0.8] * 40, [0.8, -0.8] * 20]))
-    assert aligned > 1 > mixed and (envelope.extrapolation_index(others) > 1).mean() < 0.03

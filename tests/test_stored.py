@@ -58,5 +58,6 @@ def test_a_stored_model_keeps_its_own_constants(version, monkeypatch):
     monkeypatch.setattr("cnnfd.surrogate.kernel.FINE_WEIGHT", 0.5)
     monkeypatch.setattr("cnnfd.surrogate.gaussian_process.FINE_WEIGHT", 0.5)
     monkeypatch.setattr("cnnfd.surrogate.inputs.FEATURE_LIMIT", 1.0)
-    monkeypatch.setattr("cnnfd.surrogate.modal.leakage.TURNING_RANGE", (0.0, 0.5))
+    for name in ("KNEE", "VELOCITY_SIZE", "MODE_SIZE"):
+        monkeypatch.setattr(f"cnnfd.surrogate.modal.coordinates.{name}", 0.5)
     np.testing.assert_array_equal(answers(cnnfd.Model.load(STORED / version / "modal"))["overall"], then)

@@ -5,62 +5,61 @@ each row. So it is matched, at many probes and to within a fraction of its own u
 They are chosen one at a time, each to cut the misfit most (orthogonal least squares).
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_solve
 
 from cnnfd.surrogate.kernel import cholesky_factor
-from cnnfd.surrogate.layout import Layout
 
-TOLERANCE = 0.15  # the rms misfit that is left, over the process's standard deviation
-MOST_KERNELS = 160
+TOLERANCE = 0.2  # the rms misfit that is left, over the process's standard deviation
+KERNELS_A_FEATURE, FEWEST_ALLOWED = 5, 96  # the most kernels that an expansion may have
 RIDGE = 1e-10  # on a kernel's weight: it keeps them from cancelling one another to more digits than there are
 LINEAR_RIDGE = 1e-7  # on a slope: inputs that depend on one another differ by their rounding
 
 
-@dataclass(frozen=True)
-class Expansion:
-    """Its arrays have the cases on their last axis, which is the quickest order for many small steps."""
+class Kernels(NamedTuple):
+    """Cauchy kernels. Arrays have the cases on their last axis, which is the quickest order for many small steps."""
 
-    denominators: np.ndarray  # (kernel, 1 + 2 feature): each kernel is one over this times (1, features, features^2)
-    weights: np.ndarray  # (output, 1 + feature + kernel)
+    metrics: np.ndarray  # (metric, feature)
+    # (kernel, metric + 1 + feature): a kernel is one over this times (metrics @ features^2, 1, features)
+    denominators: np.ndarray
+
+    @classmethod
+    def at(cls, centres: np.ndarray, metrics: np.ndarray) -> "Kernels":
+        """One for each of the `centres` (centre, feature) with each of the metrics."""
+        blocks = [
+            np.column_stack([np.tile(choice, (len(centres), 1)), 1 + centres**2 @ metric, -2 * centres * metric])
+            for choice, metric in zip(np.eye(len(metrics)), metrics, strict=True)
+        ]
+        return cls(metrics, np.vstack(blocks))
 
     def terms(self, features: np.ndarray) -> np.ndarray:
-        """(1 + feature + kernel, case): what the weights multiply, at `features` (feature, case)."""
-        return terms_of(self.denominators, features)
-
-
-EXPANSION_LAYOUT = Layout(Expansion, denominators="denominators", weights="weights")
-
-
-def terms_of(denominators: np.ndarray, features: np.ndarray) -> np.ndarray:
-    """As `Expansion.terms`."""
-    width, count = features.shape
-    terms = np.empty((1 + width + len(denominators), count))
-    terms[0] = 1
-    terms[1 : 1 + width] = features
-    kernels = terms[1 + width :]
-    np.matmul(denominators, np.concatenate([terms[: 1 + width], np.square(features)]), out=kernels)
-    np.reciprocal(kernels, out=kernels)
-    return terms
+        """(1 + feature + kernel, case): one, the `features` (feature, case), and each kernel's value there."""
+        squares, end = len(self.metrics), self.denominators.shape[1]
+        terms = np.empty((end + len(self.denominators), features.shape[1]))
+        np.matmul(self.metrics, np.square(features), out=terms[:squares])
+        terms[squares], terms[squares + 1 : end] = 1, features
+        np.reciprocal(np.matmul(self.denominators, terms[:end], out=terms[end:]), out=terms[end:])
+        return terms[squares:]
 
 
 def matched(
-    candidates: np.ndarray, probes: np.ndarray, values: np.ndarray, deviation: np.ndarray, scale: np.ndarray
-) -> Expansion:
-    """The expansion that matches `values` (probe, output) at `probes` (probe, feature), from `candidates`' kernels.
+    candidates: Kernels, probes: np.ndarray, values: np.ndarray, deviation: np.ndarray, scale: np.ndarray
+) -> Kernels:
+    """The fewest of the `candidates` that match `values` (probe, output) at `probes` (probe, feature).
 
     A value's standard deviation is its probe's `deviation` times its output's `scale`.
     """
     linear = 1 + probes.shape[1]
-    terms = terms_of(candidates, probes.T) / deviation
+    terms = candidates.terms(probes.T) / deviation
     targets = (values - values.mean(axis=0)) / scale / deviation[:, None]
     gram = _ridged(terms @ terms.T, linear)
     moments = terms @ targets
 
     # A Cholesky factorisation of the Gram matrix, whose pivots after the linear terms are chosen for their gain.
-    factor = np.zeros((linear + min(MOST_KERNELS, len(candidates)), len(gram)))
+    most = max(KERNELS_A_FEATURE * probes.shape[1], FEWEST_ALLOWED)
+    factor = np.zeros((min(linear + most, len(gram)), len(gram)))
     norms, misfit, chosen = gram.diagonal().copy(), (targets**2).sum(), []
     for step in range(len(factor)):
         if step >= linear and misfit < TOLERANCE**2 * targets.size:
@@ -73,8 +72,7 @@ def matched(
         norms -= factor[step] ** 2
         norms[best] = np.inf
         chosen.append(best)
-    denominators = candidates[np.array(chosen[linear:], int) - linear]
-    return Expansion(denominators, least_squares(terms_of(denominators, probes.T), values, deviation, linear - 1))
+    return candidates._replace(denominators=candidates.denominators[np.array(chosen[linear:], int) - linear])
 
 
 def least_squares(terms: np.ndarray, values: np.ndarray, deviation: np.ndarray, features: int) -> np.ndarray:

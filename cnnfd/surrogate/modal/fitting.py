@@ -79,12 +79,14 @@ def fit_stack(problem: Problem, examples: Examples, pool: Pool, earlier: Earlier
         boundary=boundary,
         mismatch_error=np.array(boundary.error + 1e-9),
         guess_error=np.array(GUESS_CAUTION * inlet.error[0] + 1e-9),
+        usual_slope=np.array(-float(len(rows))),
         is_operating=problem.is_operating,
         build_points=maps.build_points,
     )
     given = stack.given(features[chosen[:200]], rpm[chosen[:200]])
-    variance = np.median(mismatch_variance(stack, given, stack.solve(given, with_errors=True)))
-    return replace(stack, mismatch_error=np.array(np.sqrt(variance) + 1e-9)), planes
+    solution = stack.solve(given, with_errors=True)
+    error = np.sqrt(np.median(mismatch_variance(stack, given, solution))) + 1e-9
+    return replace(stack, mismatch_error=np.array(error), usual_slope=np.median(solution.mismatch_slope)), planes
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ from cnnfd.surrogate.modal.stack import Stack
 from cnnfd.surrogate.modal.uncertainty import overall_deviations
 from cnnfd.surrogate.regression import RIDGE_LAYOUT, Ridge
 
-CACHED_CASES = 256  # a march of twice this many stays in the processor's cache
+CACHED_CASES = 400  # a march of this many stays in the processor's cache
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ class PlaneModel:
         modes: Modes,
         coefficients: np.ndarray,
     ) -> "PlaneModel":
-        """From the machine's `features`, the `causes` of the plane's row, and the modes' `coefficients` (case, mode)."""
+        """From the machine's `features`, its row's `causes`, and the modes' `coefficients` (case, mode)."""
         near = {None, *problem.machine.row_names[max(row - NEAR, 0) : row + NEAR + 1]}
         inputs = np.flatnonzero([name.row in near for name in problem.features] | problem.is_operating)
         relevance = np.r_[problem.relevance_to_row(row)[inputs], np.full(causes.shape[1], OWN)]

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cnnfd.surrogate.modal.blend import Blend
-from cnnfd.surrogate.modal.expansion import least_squares, matched
-from cnnfd.surrogate.modal.row_kernel import LikeRows, cauchy_denominators
+from cnnfd.surrogate.modal.expansion import Kernels, least_squares, matched
+from cnnfd.surrogate.modal.row_kernel import LikeRows
 from cnnfd.surrogate.modal.row_models import Step, padded
 from cnnfd.surrogate.modal.row_process import Posterior, RowProcess
 from cnnfd.surrogate.regression import Ridge
@@ -40,7 +40,7 @@ class EarlierStep(NamedTuple):
 
         The first answer is for a central build of the row, and the second for the case's own.
         """
-        behind = self.step.expansion.denominators.shape[1] // 2 - self.ahead - len(self.inputs)
+        behind = self.step.kernels.metrics.shape[1] - self.ahead - len(self.inputs)
         answers = []
         for asked in (inputs * self.is_operating, inputs):
             earlier = self.to_earlier(asked)
@@ -103,11 +103,10 @@ def _step(
     # The cases that are least like the others are the likeliest centres, since the sharpest bends lie there.
     loneliest = np.argsort(-deviation[:-MIXED_PROBES])[:CASE_CENTRES]
     centres = np.vstack([probes[loneliest], probes[::-1]])[:CENTRES]
-    candidates = np.vstack([cauchy_denominators(centres, metric) for metric in metrics])
-    expansion = matched(candidates, probes, mean, deviation, scale + 1e-7 * mean.std(axis=0) + 1e-12)
+    kernels = matched(Kernels.at(centres, metrics), probes, mean, deviation, scale + 1e-7 * mean.std(axis=0) + 1e-12)
 
     error_weights = []
-    terms = expansion.terms(probes.T)
+    terms = kernels.terms(probes.T)
     for posterior, group in zip(posteriors, groups, strict=True):
         draws = least_squares(terms, posterior.draws, deviation, probes.shape[1])
         missed = ((posterior.draws - (draws @ terms).T) ** 2).mean(axis=1)  # by the terms, so counted as the row's own
@@ -117,4 +116,4 @@ def _step(
             error_weights.append(np.vstack([own, amplitude * draws]))
             error_weights[-1][0, 0] += 2 * np.log(amplitude)
     remote_slopes = np.hstack([posterior.remote_slopes for posterior in posteriors]).T
-    return Step(expansion, remote_slopes, np.stack(error_weights))
+    return Step(kernels, least_squares(terms, mean, deviation, probes.shape[1]), remote_slopes, np.stack(error_weights))

@@ -89,12 +89,6 @@ class RowKernel(NamedTuple):
         return np.asarray(amplitudes + features**2 @ (self.slopes + self.own_slopes))
 
 
-def cauchy_denominators(centres: np.ndarray, metric: np.ndarray) -> np.ndarray:
-    """(centre, 1 + 2 feature): times (1, a, a^2), each row gives the denominator of C(a, centre)."""
-    squares = np.broadcast_to(metric, centres.shape)
-    return np.column_stack([1 + centres**2 @ metric, -2 * centres * metric, squares])
-
-
 def cauchy(first: np.ndarray, second: np.ndarray, metric: np.ndarray) -> np.ndarray:
     """The Cauchy kernel (first, second) between two sets of features (example, feature)."""
     left = np.column_stack([first, 1 + first**2 @ metric, np.ones(len(first))])

@@ -1,4 +1,4 @@
-"""One local model a row. It takes up to three steps, each of which is an `Expansion`.
+"""One local model a row. It takes up to three steps, each of which is an expansion in kernels.
 
 1. If some build has a map, the first step gives that build's flow at the row's point: its flow coefficient and its
    corrected speed. The other steps then deal only in departures from this usual flow. Along a map everything follows
@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cnnfd.surrogate.layout import Arrays, nested, part
+from cnnfd.surrogate.layout import Arrays, Layout, nested, part
 from cnnfd.surrogate.modal.coordinates import INFLOW, LOADING, POINT, STATE
-from cnnfd.surrogate.modal.expansion import EXPANSION_LAYOUT, Expansion
+from cnnfd.surrogate.modal.expansion import Kernels
 
 NO_INPUT = -1  # in place of an input that like rows have, and this one lacks. It picks a line of zeros
 # A row's outputs are its work, its loss and the state behind it. The usual flow has the rest of the inflow after them.
@@ -28,26 +28,30 @@ STEPS = ("usual_flow", "state", "work_and_loss")
 class Step:
     """One step of a row's model."""
 
-    expansion: Expansion
+    kernels: Kernels
+    weights: np.ndarray  # (output, term)
     remote_slopes: np.ndarray  # (output, feature): by the machine's features
-    # (output, 1 + draw, term) on the expansion's terms: the log of the variance of the row's own error, and then
+    # (output, 1 + draw, term): the log of the variance of the row's own error, and then
     # draws of the error that it shares with like rows.
     error_weights: np.ndarray
 
     def __call__(self, features: np.ndarray, with_errors: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """The outputs (output, case) without their remote term and, if asked for, their errors (..., case)."""
-        terms = self.expansion.terms(features)
-        return self.expansion.weights @ terms, self.error_weights @ terms if with_errors else terms[:0]
+        terms = self.kernels.terms(features)
+        return self.weights @ terms, self.error_weights @ terms if with_errors else terms[:0]
 
     def arrays(self) -> Arrays:
         """As they are stored."""
-        others = {"remote_slopes": self.remote_slopes, "error_weights": self.error_weights}
-        return EXPANSION_LAYOUT.pack(self.expansion) | others
+        return STEP_LAYOUT.pack(self) | KERNELS_LAYOUT.pack(self.kernels)
 
     @classmethod
     def restore(cls, arrays: Arrays) -> "Step":
         """Undoes `arrays`."""
-        return cls(EXPANSION_LAYOUT.unpack(arrays), arrays["remote_slopes"], arrays["error_weights"])
+        return STEP_LAYOUT.unpack(arrays, kernels=KERNELS_LAYOUT.unpack(arrays))
+
+
+STEP_LAYOUT = Layout(Step, weights="weights", remote_slopes="remote_slopes", error_weights="error_weights")
+KERNELS_LAYOUT = Layout(Kernels, metrics="metrics", denominators="denominators")
 
 
 class RowAnswer(NamedTuple):

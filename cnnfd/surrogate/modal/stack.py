@@ -1,6 +1,6 @@
 """The stack of row models, and the mass flow at which it meets the boundary condition.
 
-A march goes through the rows from the inlet, at a given mass flow. Newton's method then moves that flow until the
+A march goes through the rows from the inlet, at a given mass flow. The secant method then moves that flow until the
 exit's pressure is the boundary condition's. It starts from a direct regression on the inputs, and is drawn back to
 that as far as it is the more certain of the two. So it has an answer where the mass flow is itself an input, where a
 speed line is vertical, and where it is flat.
@@ -19,11 +19,11 @@ from cnnfd.surrogate.modal.boundary import Boundary
 from cnnfd.surrogate.modal.coordinates import COORDINATES_LAYOUT, FURTHEST, STATE, Coordinates, Planes
 from cnnfd.surrogate.modal.row_models import EXIT_STATE, UNCERTAIN, RowModel, padded
 
-# The first three are in the log of the mass flow.
-DIFFERENCE = 1e-4  # over which slopes are taken
-LONGEST_STEP = 0.03
-SETTLED = 4e-4  # after a last step this short, the error is of the order of its square
-MOST_ROUNDS = 4
+SHORTEST_STEP, LONGEST_STEP = 1e-6, 0.03  # in the log of the mass flow
+# The error of a secant's root is of the order of the product of its distances from the secant's two ends. This
+# limit on that product is in the log of the exit's pressure, squared.
+SETTLED = 4e-6
+MOST_MARCHES = 7
 LARGEST_LOSS, LARGEST_WORK = 9.0, 1.0  # on the log scale, and as a row's rise: both far beyond any compressor's
 
 
@@ -67,6 +67,7 @@ class Stack:
     # How far the mismatch in pressure can be trusted, and the first guess: as standard deviations of their errors.
     mismatch_error: np.ndarray
     guess_error: np.ndarray
+    usual_slope: np.ndarray  # of the mismatch, by the log of the mass flow
     is_operating: np.ndarray  # (feature,)
     build_points: np.ndarray  # as in `Maps`
 
@@ -100,30 +101,33 @@ class Stack:
                 errors[row], departures[row] = answer.errors, answer.departures[:UNCERTAIN]
         return planes, errors, departures
 
-    def solve(
-        self, given: Given, with_errors: bool, start: np.ndarray | None = None, rounds: int = MOST_ROUNDS
+    def solve(self, given: Given, with_errors: bool) -> Solution:
+        """The flow that meets the boundary condition. Most cases take two or three marches."""
+        planes = self.march(given, given.first_guess)[0]
+        mismatch = self.boundary.mismatch(self.coordinates, planes, given.setting)
+        step = self._step(given, given.first_guess, mismatch, self.usual_slope)
+        return self._secant(given, with_errors, planes, mismatch, step, MOST_MARCHES - 1)
+
+    def _secant(
+        self, given: Given, with_errors: bool, before: Planes, mismatch: np.ndarray, step: np.ndarray, marches: int
     ) -> Solution:
-        """A round is three marches: two for the slopes, and one where they point. A last, short step is linear."""
-        start, count = given.first_guess if start is None else start, len(given.rpm)
-        twice = given.take(np.tile(np.arange(count), 2))
-        both = self.march(twice, np.concatenate([start, start + DIFFERENCE]))[0]
-        mismatches = self.boundary.mismatch(self.coordinates, both, twice.setting)
-        *slopes, slope = ((values[..., count:] - values[..., :count]) / DIFFERENCE for values in (*both, mismatches))
+        """Marches a `step` on from the flow `before`, which had this `mismatch`, and follows the secant to its root."""
+        step = np.copysign(np.maximum(np.abs(step), SHORTEST_STEP), step)
+        here, *uncertain = self.march(given, before.flow[0] + step, with_errors)
+        now = self.boundary.mismatch(self.coordinates, here, given.setting)
+        slope, slopes = (now - mismatch) / step, Planes(*((a - b) / step for a, b in zip(here, before, strict=True)))
+        last = self._step(given, here.flow[0], now, slope)
+        planes = Planes(*(values + last * by_flow for values, by_flow in zip(here, slopes, strict=True)))
+        solution = Solution(planes, slopes.rise, slopes.entropy, slope, *uncertain)
 
-        flow = start + self._step(given, start, mismatches[:count], slope)
-        planes, *uncertain = self.march(given, flow, with_errors)
-        last = self._step(given, flow, self.boundary.mismatch(self.coordinates, planes, given.setting), slope)
-        for values, by_flow in zip(planes, slopes, strict=True):
-            values += np.multiply(by_flow, last)
-        solution = Solution(planes, Planes(*slopes).rise, Planes(*slopes).entropy, slope, *uncertain)
-
-        # Another round takes over gradually, so that the answer stays continuous in the inputs.
-        share = (np.abs(last) / SETTLED - 1).clip(0, 1)
-        unsettled = np.flatnonzero(share > 0)
-        if len(unsettled) and rounds > 1:
-            better = self.solve(given.take(unsettled), with_errors, (flow + last)[unsettled], rounds - 1)
+        # Another march takes over gradually, so that the answer stays continuous in the inputs.
+        share = (np.abs(last * (last + step)) * (slope**2 + 1) / SETTLED - 1).clip(0, 1)
+        rest = np.flatnonzero(share > 0)
+        if len(rest) and marches > 1:
+            start = Planes(*(values[..., rest] for values in here))
+            better = self._secant(given.take(rest), with_errors, start, now[rest], last[rest], marches - 1)
             for values, new in zip((*planes, *solution[1:]), (*better.planes, *better[1:]), strict=True):
-                values[..., unsettled] += share[unsettled] * (new - values[..., unsettled])
+                values[..., rest] += share[rest] * (new - values[..., rest])
         return solution
 
     @property
@@ -166,6 +170,7 @@ STACK_LAYOUT = Layout(
     Stack,
     mismatch_error="mismatch_error",
     guess_error="guess_error",
+    usual_slope="usual_slope",
     is_operating="is_operating",
     build_points="build_points",
 )
