@@ -48,7 +48,9 @@ def test_the_names_in_a_model_file_change_only_with_its_format(kind, tmp_path):
     wanted = read_arrays(STORED / VERSIONS[-1] / kind / "model.safetensors")[0].keys()
     old = cnnfd.Model.load(STORED / "1" / kind)
     replace(old, method=old.loaded_method).save(tmp_path)
-    assert read_arrays(tmp_path / "model.safetensors")[0].keys() == wanted
+    differing = read_arrays(tmp_path / "model.safetensors")[0].keys() ^ wanted
+    # The modal method of format 1 had another design, with arrays of its own.
+    assert all(name.startswith("method/") and kind != "unet" for name in differing)
     np.testing.assert_array_equal(answers(cnnfd.Model.load(tmp_path))["overall"], answers(old)["overall"])
 
 
@@ -61,3 +63,8 @@ def test_a_stored_model_keeps_its_own_constants(version, monkeypatch):
     for name in ("KNEE", "VELOCITY_SIZE", "MODE_SIZE"):
         monkeypatch.setattr(f"cnnfd.surrogate.modal.coordinates.{name}", 0.5)
     np.testing.assert_array_equal(answers(cnnfd.Model.load(STORED / version / "modal"))["overall"], then)
+
+
+def test_a_new_modal_model_has_the_names_of_the_stored_one(models):
+    stored = read_arrays(STORED / VERSIONS[-1] / "modal/model.safetensors")[0]
+    assert read_arrays(models / "modal/model.safetensors")[0].keys() == stored.keys()

@@ -122,11 +122,9 @@ class Encoder:
             raise ValueError("a method's spread must be above zero, or its interval would claim an exact answer")
         answer, spread, scatter = reported(estimate), {}, {}
         for (level, name), value in answer.items():
-            own = estimate.spread
-            if level == "overall":
-                own = estimate.overall_spread.get(name, own)
-            elif level in ("profile", "field") and estimate.field_spread is not None:
-                own = estimate.field_spread
+            own = estimate.named_spread.get(name, estimate.spread)
+            if level in ("profile", "field"):
+                own = estimate.spread if estimate.field_spread is None else estimate.field_spread
             spread[level, name] = per_case(own, value) * per_case(factor(name, inlet_ratio), value)
         if estimate.passes:
             passes = [*map(reported, estimate.passes), answer]

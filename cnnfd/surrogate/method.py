@@ -44,7 +44,8 @@ class Estimate:
     spread: np.ndarray  # (case,)
     fields: np.ndarray | None = None  # (case, variable, plane, span, pitch), if the detail is 'fields'
     field_spread: np.ndarray | None = None  # (case, plane); by default, the case's spread
-    overall_spread: dict[str, np.ndarray] = field(default_factory=dict)  # (case,) by name; by default, likewise
+    # (case,) for some quantities by name, wherever on the mean line they are; by default, the case's spread
+    named_spread: dict[str, np.ndarray] = field(default_factory=dict)
     passes: list["Estimate"] = field(default_factory=list)  # an iterative method's earlier answers
 
 

@@ -74,10 +74,10 @@ class Modal(Method):
         integrals = self.stack.coordinates.integrals(planes)
         if detail == "mean_only":
             return Estimate(integrals, np.ones(len(points)))
-        # The errors of stages, rows and planes have the same causes as these two.
+        # The errors of the other quantities have the same causes as these two.
         spread = np.sqrt(deviations["polytropic_efficiency"] * deviations["exit_corrected_flow"])
         if detail != "fields":
-            return Estimate(integrals, spread, overall_spread=deviations)
+            return Estimate(integrals, spread, named_spread=deviations)
         shapes, field_spread = self._shapes(points.features, points.rpm, planes)
         return Estimate(integrals, spread, from_shapes(shapes, integrals, points), field_spread, deviations)
 

@@ -107,13 +107,15 @@ def _step(
 
     error_weights = []
     terms = kernels.terms(probes.T)
-    for posterior, group in zip(posteriors, groups, strict=True):
+    weights = least_squares(terms, mean, deviation, probes.shape[1])
+    misfits = np.split(mean - (weights @ terms).T, np.cumsum([len(group.weights) for group in groups])[:-1], axis=1)
+    for posterior, group, misfit in zip(posteriors, groups, misfits, strict=True):
         draws = least_squares(terms, posterior.draws, deviation, probes.shape[1])
-        missed = ((posterior.draws - (draws @ terms).T) ** 2).mean(axis=1)  # by the terms, so counted as the row's own
-        log_variance = np.log(posterior.own_variance + missed)[:, None]
-        own = least_squares(terms, log_variance, np.ones(len(probes)), probes.shape[1])
-        for amplitude in posterior.amplitude[: group.uncertain] + 1e-12:
+        # What the terms miss, of the draws and of the mean, counts as the row's own error.
+        variance = posterior.own_variance + ((posterior.draws - (draws @ terms).T) ** 2).mean(axis=1)
+        for output, amplitude in enumerate(posterior.amplitude[: group.uncertain] + 1e-12):
+            log_variance = np.log(amplitude**2 * variance + misfit[:, output] ** 2)[:, None]
+            own = least_squares(terms, log_variance, np.ones(len(probes)), probes.shape[1])
             error_weights.append(np.vstack([own, amplitude * draws]))
-            error_weights[-1][0, 0] += 2 * np.log(amplitude)
     remote_slopes = np.hstack([posterior.remote_slopes for posterior in posteriors]).T
-    return Step(kernels, least_squares(terms, mean, deviation, probes.shape[1]), remote_slopes, np.stack(error_weights))
+    return Step(kernels, weights, remote_slopes, np.stack(error_weights))

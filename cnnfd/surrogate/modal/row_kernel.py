@@ -32,6 +32,16 @@ TUNING_STEPS = 30
 REMOTE_KINDS = 3  # an input of the row ahead, of the row behind, or of any other
 
 
+class Prior(NamedTuple):
+    """A log-normal prior on some hyperparameters. One whose median is zero stays zero."""
+
+    median: np.ndarray
+    deviation: float  # of each log
+    common_freedom: float  # how much of a shift that all of them share goes unpenalised
+    step: float  # the optimiser's unit
+    furthest: float = 10.0  # that a log may move
+
+
 @dataclass(frozen=True)
 class LikeRows:
     """The examples of some like rows."""
@@ -51,6 +61,26 @@ class LikeRows:
     def remote_products(self) -> np.ndarray:
         """(row, kind, case, case): the linear kernel of each kind of remote input."""
         return np.asarray((self.inputs * self.remote[:, :, None]) @ self.inputs.T)
+
+    @cached_property
+    def priors(self) -> list[Prior]:
+        """One for each member of `RowKernel`, in its order."""
+        count, _, width = self.features.shape
+        even = ~self.is_throttle / width
+        remote_inputs = self.remote.sum(axis=2).max(axis=0).clip(1)
+        among_rows = 1 - 0.23 / count
+        return [
+            Prior(self.is_curved / (9 * width), 1.4, 0.85, 2.0, 8.0),
+            Prior(np.ones((count, width)), 1.4, 0.0, 2.0, 6.0),
+            Prior(np.where(self.is_throttle, 1 / 400, self.is_map / 4), 2.0, 0.0, 2.0, 8.0),
+            Prior(even, 1.0, 0.85, 2.5),
+            Prior(0.02 * even, 1.0, 0.85, 2.5),
+            Prior(0.003 / remote_inputs, 2.5, 0.0, 2.5),
+            Prior(np.ones(1), 2.5, 0.0, 2.5),
+            Prior(np.full(count, 0.1), 1.2, among_rows, 2.5),
+            Prior(np.full(count, 0.03), 1.5, 0.7, 2.5),
+            Prior(np.full(count, 0.0025), 1.2, among_rows, 1.5),
+        ]
 
 
 class RowKernel(NamedTuple):
@@ -97,43 +127,13 @@ def cauchy(first: np.ndarray, second: np.ndarray, metric: np.ndarray) -> np.ndar
     return np.asarray(np.reciprocal(denominator, out=denominator))
 
 
-class Prior(NamedTuple):
-    """A log-normal prior on some hyperparameters. One whose median is zero stays zero."""
-
-    median: np.ndarray
-    deviation: float  # of each log
-    common_freedom: float  # how much of a shift that all of them share goes unpenalised
-    step: float  # the optimiser's unit
-    furthest: float = 10.0  # that a log may move
-
-
-def priors(rows: LikeRows) -> list[Prior]:
-    """One for each member of `RowKernel`, in its order."""
-    count, _, width = rows.features.shape
-    even = ~rows.is_throttle / width
-    remote_inputs = rows.remote.sum(axis=2).max(axis=0).clip(1)
-    among_rows = 1 - 0.23 / count
-    return [
-        Prior(rows.is_curved / (9 * width), 1.4, 0.85, 2.0, 8.0),
-        Prior(np.ones((count, width)), 1.4, 0.0, 2.0, 6.0),
-        Prior(np.where(rows.is_throttle, 1 / 400, rows.is_map / 4), 2.0, 0.0, 2.0, 8.0),
-        Prior(even, 1.0, 0.85, 2.5),
-        Prior(0.02 * even, 1.0, 0.85, 2.5),
-        Prior(0.003 / remote_inputs, 2.5, 0.0, 2.5),
-        Prior(np.ones(1), 2.5, 0.0, 2.5),
-        Prior(np.full(count, 0.1), 1.2, among_rows, 2.5),
-        Prior(np.full(count, 0.03), 1.5, 0.7, 2.5),
-        Prior(np.full(count, 0.0025), 1.2, among_rows, 1.5),
-    ]
-
-
 def tuned_kernel(rows: LikeRows, targets: np.ndarray, weights: np.ndarray) -> RowKernel:
     """The most probable hyperparameters for standardised `targets` (row, case, output), which count by `weights`."""
     count, cases, _ = targets.shape
     most = int(np.clip(TUNING_EXAMPLES // count, LEAST_TUNING_CASES, MOST_TUNING_CASES))
     subset = np.random.default_rng(0).permutation(cases)[:most]
     rows, targets, counts = rows.of_cases(subset), targets[:, subset], weights > 0
-    prior = priors(rows)
+    prior = rows.priors
     sizes = [one.median.size for one in prior]
     steps = np.repeat([one.step for one in prior], sizes)
     reach = np.repeat([one.furthest for one in prior], sizes) / steps
@@ -158,10 +158,11 @@ def negative_log_posterior(
 
     Many rows are taken in bundles, whose likelihoods are multiplied.
     """
-    kernel, prior_gradient = _shifted(priors(rows), shifts)
+    kernel, prior_gradient = _shifted(rows.priors, shifts)
     value, gradient = shifts @ prior_gradient / 2, RowKernel(*map(np.zeros_like, kernel))
     count, cases, _ = targets.shape
-    for bundle in np.array_split(np.arange(count), -(-count // max(TUNING_EXAMPLES // cases, 1))):
+    bundles = -(-count // max(TUNING_EXAMPLES // cases, 1))
+    for bundle in (np.arange(first, count, bundles) for first in range(bundles)):
         value += _add_bundle(kernel, gradient, rows, bundle, targets, weights)
     by_logs = np.concatenate([(slope * part).ravel() for slope, part in zip(gradient, kernel, strict=True)])
     return value, by_logs + prior_gradient
@@ -169,10 +170,12 @@ def negative_log_posterior(
 
 def _shifted(prior: list[Prior], shifts: np.ndarray) -> tuple[RowKernel, np.ndarray]:
     """The hyperparameters at these shifts, and the gradient of the negative log prior."""
-    values, gradients = [], []
-    for one, shift in zip(prior, np.split(shifts, np.cumsum([one.median.size for one in prior])), strict=False):
+    values, gradients, start = [], [], 0
+    for one in prior:
+        shift = shifts[start : start + one.median.size]
+        start += len(shift)
         values.append(one.median * np.exp(shift).reshape(one.median.shape))
-        gradients.append((shift - one.common_freedom * shift.mean()) / one.deviation**2)
+        gradients.append((shift - one.common_freedom * shift.sum() / len(shift)) / one.deviation**2)
     return RowKernel(*values), np.concatenate(gradients)
 
 

@@ -89,6 +89,7 @@ def overall_deviations(stack: Stack, given: Given, solution: Solution) -> dict[s
         "power": mass_flow * (total_rise * flow + rise),
         "exit_corrected_flow": flow + (exponent / 2 - 1) * rise + entropy,
     }
+    changes |= {"Pt": changes["pressure_ratio"], "Tt": changes["temperature_ratio"]}
     variances = {name: np.einsum("ci,cij,cj->c", change, sources, change) for name, change in changes.items()}
     return {name: np.sqrt(np.nan_to_num(variance).clip(1e-30)) for name, variance in variances.items()}
 
