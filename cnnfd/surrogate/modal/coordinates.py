@@ -145,6 +145,11 @@ class Coordinates:
         angular_momentum = tangent * meridional * self.radius[:, None]
         return np.stack([np.exp(planes.flow).T, pt.T, tt.T, angular_momentum.T, meridional.T], axis=1)
 
+    def outputs(self, planes: Planes, rpm: np.ndarray) -> np.ndarray:
+        """(row, 2 + STATE, case): each row's work, its loss and the state behind it."""
+        work = np.diff(planes.rise, axis=0) / self.speed_squared(planes.rise[:-1], rpm)
+        return np.concatenate([work[:, None], planes.loss[1:, None], planes.state[1:]], axis=1)
+
     def velocities(self, plane: int | slice, planes: Planes) -> tuple[np.ndarray, np.ndarray]:
         """The tangent of the swirl angle, and Vm in m/s."""
         values = planes.state[plane, :2] * self.velocity_scale[plane, :, None] + self.velocity_mean[plane, :, None]

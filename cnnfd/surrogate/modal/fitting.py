@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dpstrf
@@ -13,9 +12,9 @@ from cnnfd.surrogate.error_process import BUILD, OPERATING
 from cnnfd.surrogate.examples import Examples, Problem
 from cnnfd.surrogate.gaussian_process import GaussianProcess
 from cnnfd.surrogate.kernel import Kernel
-from cnnfd.surrogate.method import Transfer
 from cnnfd.surrogate.modal.boundary import Boundary
 from cnnfd.surrogate.modal.coordinates import INFLOW, LOADING, POINT, Coordinates, Planes
+from cnnfd.surrogate.modal.earlier import Earlier, EarlierExamples
 from cnnfd.surrogate.modal.maps import Maps
 from cnnfd.surrogate.modal.row_fitting import EarlierStep, Outputs, fit_step
 from cnnfd.surrogate.modal.row_kernel import LikeRows
@@ -39,17 +38,6 @@ STATE_SAY = 3.0  # a state's entries weigh as much as this many independent outp
 GUESS_CAUTION = 4.0
 
 
-class Earlier(NamedTuple):
-    """A stack whose rows are the prior means of the new ones."""
-
-    stack: Stack
-    transfer: Transfer
-
-    def row(self, row: int) -> RowModel:
-        """The model that corresponds to this row of the new machine."""
-        return self.stack.rows[self.transfer.planes[row + 1] - 1]
-
-
 def fit_stack(problem: Problem, examples: Examples, pool: Pool, earlier: Earlier | None = None) -> tuple[Stack, Planes]:
     """The stack, and the cases' flows with the states that it predicts from their true mean lines."""
     features, rpm = examples.points.features, examples.points.rpm
@@ -64,8 +52,7 @@ def fit_stack(problem: Problem, examples: Examples, pool: Pool, earlier: Earlier
     planes = solved._replace(flow=solved.flow.copy(), state=solved.state.copy())
     planes.flow[1:] = planes.flow[0] + leakage(features).T.cumsum(axis=0)
     planes.state[0, :2] = inlet(features)[:, 1:].T
-    work = np.diff(solved.rise, axis=0) / coordinates.speed_squared(solved.rise[:-1], rpm)
-    outputs = np.concatenate([work[:, None], solved.loss[1:, None], solved.state[1:]], axis=1)
+    outputs = coordinates.outputs(solved, rpm)
     maps, chosen = Maps.of(features, problem.is_operating), _most_informative(inlet, features)
     rows = RowFit(problem, coordinates, features, rpm, planes, outputs, chosen, maps, pool, earlier).models()
 
@@ -118,11 +105,11 @@ class RowFit:
 
     @cached_property
     def _usual_flows(self) -> list[Step | None]:
-        count = len(self.outputs)
-        has_earlier_map = self.earlier is not None and self.earlier.row(0).usual_flow is not None
-        if len(self.maps.cases) or has_earlier_map:
+        if len(self.maps.cases):
             return list(self._by_row(self._usual_flow_task))
-        return [None] * count
+        if self.earlier and self.earlier.is_same_machine:
+            return [self.earlier.row(row).usual_flow for row in range(len(self.outputs))]
+        return [None] * len(self.outputs)
 
     def _usual_flow_task(self, alike: list[int]) -> Callable[[], list[Step]]:
         inflows = np.stack([self.coordinates.inflow(row, self.planes, self.rpm) for row in alike])
@@ -133,14 +120,14 @@ class RowFit:
         targets = np.concatenate([self.outputs[alike], inflows[:, POINT:]], axis=1)
         groups = [Outputs(np.array([self.coordinates.rotating[alike[0]], 1.0]), 2), _state_outputs(targets[:, 2:])]
         earlier = self._earlier_steps(alike, lambda model: (model.usual_flow, model.conditions), POINT)
-        cases = self.maps.cases[:MOST_CASES] if len(self.maps.cases) else self.chosen
-        return partial(fit_step, rows.of_cases(cases), targets.mT[:, cases], groups, earlier)
+        cases = self.maps.cases[:MOST_CASES]
+        return partial(fit_step, rows.of_cases(cases), targets.mT[:, cases], groups, earlier, len(alike))
 
     def _state_task(self, alike: list[int]) -> Callable[[], list[Step]]:
         given, usual = map(np.stack, zip(*map(self._departures, alike), strict=True))
         targets = (self.outputs[alike] - usual)[:, EXIT_STATE]
         earlier = self._earlier_steps(alike, lambda model: (model.state, model.inputs), INFLOW)
-        return self._task(alike, given, targets, [_state_outputs(targets)], earlier)
+        return self._task(alike, given, targets, EXIT_STATE, [_state_outputs(targets)], earlier)
 
     def _work_and_loss_task(self, alike: list[int]) -> Callable[[], list[Step]]:
         given, usual = map(np.stack, zip(*map(self._departures, alike), strict=True))
@@ -150,13 +137,14 @@ class RowFit:
         is_rotor = self.coordinates.rotating[alike[0]]
         groups = [Outputs(np.ones(1), 1)] * 2 if is_rotor else [Outputs(np.array([0.0, 1.0]), 2)]
         earlier = self._earlier_steps(alike, lambda model: (model.work_and_loss, model.inputs), INFLOW)
-        return self._task(alike, np.concatenate([given, loading], axis=1), targets, groups, earlier)
+        return self._task(alike, np.concatenate([given, loading], axis=1), targets, WORK_AND_LOSS, groups, earlier)
 
     def _task(
         self,
         alike: list[int],
         given: np.ndarray,
         targets: np.ndarray,
+        wanted: slice,
         groups: list[Outputs],
         earlier: list[EarlierStep],
     ) -> Callable[[], list[Step]]:
@@ -167,8 +155,21 @@ class RowFit:
         is_map = is_throttle | (place < POINT)
         # Where no case shows how a build's effect changes over the map, it is taken to stay the same.
         is_curved = ~is_map if len(self.maps.build_points) else ~is_throttle
-        rows = LikeRows(given.mT, is_map, is_throttle, is_curved, self.features, self._remote(alike))
-        return partial(fit_step, rows.of_cases(self.chosen), targets.mT[:, self.chosen], groups, earlier)
+        given, targets, remote = given[..., self.chosen], targets[..., self.chosen], self._remote(alike)
+        if self._earlier_examples:
+            features, inflows, outputs = self._earlier_examples
+            own = np.stack([features[self._inputs[row]] for row in alike])
+            joining = np.concatenate([inflows[alike], own, outputs[alike, EXIT_STATE]], axis=1)[:, : given.shape[1]]
+            given, targets = np.concatenate([given, joining]), np.concatenate([targets, outputs[alike, wanted]])
+            remote = np.concatenate([remote, np.zeros_like(remote)])
+        rows = LikeRows(given.mT, is_map, is_throttle, is_curved, self.features[self.chosen], remote)
+        return partial(fit_step, rows, targets.mT, groups, earlier, len(alike))
+
+    @cached_property
+    def _earlier_examples(self) -> EarlierExamples | None:
+        if self.earlier is None or self.earlier.is_same_machine:
+            return None
+        return self.earlier.examples(len(self.chosen))
 
     def _by_row(self, task: Callable[[list[int]], Callable[[], list[Step]]]) -> list[Step]:
         """Runs the task of each set of like rows, and gives the steps in the order of the flow."""
@@ -185,7 +186,7 @@ class RowFit:
     def _earlier_steps(
         self, alike: list[int], step_of: Callable[[RowModel], tuple[Step | None, np.ndarray]], ahead: int
     ) -> list[EarlierStep]:
-        if self.earlier is None:
+        if self.earlier is None or not self.earlier.is_same_machine:
             return []
         to_earlier, is_operating = self.earlier.transfer.features, self.problem.is_operating
         found = [step_of(self.earlier.row(row)) for row in alike]
@@ -231,7 +232,7 @@ def _coordinates(problem: Problem, examples: Examples, earlier: Earlier | None) 
     inherited = earlier.stack.coordinates.of_planes(earlier.transfer.planes)
     fitted = Coordinates.fit(problem.machine, examples, inherited)
     old, new = earlier.transfer.problem.machine, problem.machine
-    if old.layout()["rows"] != new.layout()["rows"]:
+    if not earlier.is_same_machine:
         return fitted
     # The same machine's new cases may lie elsewhere on its map, so their means are no common origin.
     return replace(

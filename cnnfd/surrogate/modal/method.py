@@ -13,7 +13,7 @@ Its files, in the order in which to read them:
     row_kernel     the covariance function that like rows share in part, and its tuning
     row_process    their Gaussian process
     expansion      its mean in a form that is quick to evaluate
-    blend          how far an earlier model is followed
+    earlier        how fine-tuning carries the rows, with `blend` to say how far an earlier answer is followed
     released       what the models of release 0.1.0 need
 """
 
@@ -30,7 +30,8 @@ from cnnfd.surrogate.layout import Arrays, nested, part
 from cnnfd.surrogate.method import Context, Detail, Estimate, Method, Transfer
 from cnnfd.surrogate.modal.blend import ShapeBlend
 from cnnfd.surrogate.modal.coordinates import Planes
-from cnnfd.surrogate.modal.fitting import Earlier, fit_stack
+from cnnfd.surrogate.modal.earlier import Earlier
+from cnnfd.surrogate.modal.fitting import fit_stack
 from cnnfd.surrogate.modal.plane_models import PlaneModel, causes_of, dynamic_heads, modes_of
 from cnnfd.surrogate.modal.released import Released
 from cnnfd.surrogate.modal.stack import Stack
@@ -55,7 +56,7 @@ class Modal(Method):
     def fit(cls, cases: MachineCases, context: Context) -> Self:
         problem, examples, transfer = cases.problem, cases.training, context.transfer
         features, rpm, shapes = examples.points.features, examples.points.rpm, examples.shapes
-        earlier = Earlier(cast(Modal, transfer.method).stack, transfer) if transfer else None
+        earlier = _earlier(problem, transfer) if transfer else None
         stack, planes = fit_stack(problem, examples, context.pool, earlier)
         prior = None
         if transfer:
@@ -137,8 +138,13 @@ class Modal(Method):
         return shapes, np.stack([spread for _, spread in answers], axis=1)
 
 
+def _earlier(problem: Problem, transfer: Transfer) -> Earlier:
+    method = cast(Modal, transfer.method)
+    return Earlier(problem, transfer, method.stack, method.speed)
+
+
 def _earlier_shapes(problem: Problem, transfer: Transfer, features: np.ndarray) -> np.ndarray:
     """The earlier model's shapes (2, case, ...): for the central build at each case's point, and for the case."""
-    method = cast(Modal, transfer.method)
-    shapes = [method.shapes(transfer.features(asked)) for asked in (features * problem.is_operating, features)]
+    method, earlier = cast(Modal, transfer.method), _earlier(problem, transfer)
+    shapes = [method.shapes(earlier.features(asked)) for asked in (features * problem.is_operating, features)]
     return transfer.regridded(np.stack(shapes), problem.machine.grid)

@@ -49,8 +49,10 @@ class EarlierStep(NamedTuple):
         return np.stack(answers)
 
 
-def fit_step(rows: LikeRows, targets: np.ndarray, groups: list[Outputs], earlier: list[EarlierStep]) -> list[Step]:
-    """The step of each of the like rows, from their `targets` (row, case, output).
+def fit_step(
+    rows: LikeRows, targets: np.ndarray, groups: list[Outputs], earlier: list[EarlierStep], count: int
+) -> list[Step]:
+    """The step of each of the first `count` like rows, from their `targets` (row, case, output).
 
     The `groups` divide the outputs, in their order. `earlier` has a step for each row, or none.
     """
@@ -64,7 +66,7 @@ def fit_step(rows: LikeRows, targets: np.ndarray, groups: list[Outputs], earlier
     processes = [RowProcess(rows, own, group.weights) for own, group in zip(by_group, groups, strict=True)]
 
     steps = []
-    for row in range(len(targets)):
+    for row in range(count):
         probes, inputs = _probes(rows, row)
         posteriors = [process.posterior(row, probes, inputs) for process in processes]
         mean = np.hstack([posterior.mean for posterior in posteriors])
