@@ -1,4 +1,4 @@
-"""What the processes assume where the cases say nothing: how builds act off design, and how far an earlier model holds."""
+"""What is assumed where the cases say nothing: how builds act off design, and how far an earlier model holds."""
 
 import numpy as np
 import pytest

@@ -26,6 +26,7 @@ UNSEEN = "unseen by the model"
 MOST_SPEED_LINES = 20
 LEAST_CHANGES = 3
 EXACT = 1e-9  # relative: a quantity that is given, like the inlet's Pt, is not scored
+SAME_SOLUTION = 1e-5  # relative: no solver repeats itself more closely
 
 
 @dataclass(frozen=True)
@@ -213,7 +214,7 @@ def _require_same_solutions(model: Model, held_out: Prediction, truth: Quantitie
     for name in HEADLINE:
         solved = truth["overall", name]
         own_error, refitted_error = np.abs(own[name] - solved), np.abs(held_out.values["overall", name] - solved)
-        if own_error.mean() > 1.5 * refitted_error.mean() + EXACT * np.abs(solved).mean():
+        if own_error.mean() > 1.5 * refitted_error.mean() + SAME_SOLUTION * np.abs(solved).mean():
             raise InputError(
                 f"{dataset.path}: its cases have the inputs that the model was trained on, but other solutions: "
                 f"the model's {name} is {own_error.mean() / np.abs(solved).mean():.2%} off them. Train on this "
