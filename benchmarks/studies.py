@@ -9,6 +9,7 @@ import resource
 import shutil
 import subprocess
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -110,6 +111,27 @@ def scores(answer: peers.Answer, test: cnnfd.Dataset) -> dict[str, float]:
     return {name: float(f"{value:.3g}") for name, value in line.items()}
 
 
+def scored(tool: str, answer: Callable, training: cnnfd.Dataset, test: cnnfd.Dataset, budget: float) -> dict:
+    """The tool's scores, its cost and the coverage of any intervals. Its answers are kept beside the training data."""
+    path = training.path.with_name(f"{tool}.npz")
+    if not path.exists():
+        start = processor_seconds()
+        overall, fields, converged = answer(training, test, budget)
+        names = [name + end for name in peers.SCALARS for end in ("", "_high") if name + end in overall]
+        kept = {name: overall[name] for name in names} | ({} if fields is None else {"fields": fields})
+        np.savez(path, **kept, core_seconds=round(processor_seconds() - start), converged=converged)
+    with np.load(path) as kept:
+        line = scores(peers.Answer(kept, kept.get("fields"), kept["converged"]), test)
+        line |= {"core_seconds": int(kept["core_seconds"])} | ({} if kept["converged"] else {"UNCONVERGED": True})
+        for name, truth in test.mean_line().overall().items():
+            if f"{name}_high" in kept:
+                error, half_width = np.abs(kept[name] - truth), kept[f"{name}_high"] - kept[name]
+                line[f"{name} covered"] = (
+                    f"{(error <= half_width).mean():.0%}, {half_width.mean() / error.mean():.1f} MAE"
+                )
+    return line
+
+
 def one_core() -> None:
     torch.set_num_threads(1)
     threadpool_limits(1)
@@ -122,11 +144,13 @@ def main() -> None:
     parser.add_argument("--studies", nargs="+", choices=[*PLANNED, THIRD_MAP], default=[*NAMES, THIRD_MAP])
     parser.add_argument("--tools", nargs="+", choices=TOOLS, default=list(TOOLS))
     parser.add_argument("--minutes", type=float, default=20, help="each run's budget of processor time")
-    parser.add_argument("--release", metavar="PYTHON", help="also score the cnnfd 0.1.0 that this Python has")
+    parser.add_argument(
+        "--release", metavar="PYTHON", help="also score the methods of the cnnfd 0.1.0 that this Python has"
+    )
     options = parser.parse_args()
     tools = {name: TOOLS[name] for name in options.tools}
-    if options.release:
-        tools |= {f"{method}-0.1.0": partial(released, options.release, method) for method in ("modal", "unet")}
+    for method in {"modal", "unet"} & set(options.tools if options.release else ()):
+        tools[f"{method}-0.1.0"] = partial(released, options.release, method)
     one_core()
     for study in options.studies:
         training, test = split(study, options.scratch)
@@ -134,17 +158,7 @@ def main() -> None:
         for tool, answer in tools.items():
             if tool.endswith("-scratch") and study not in EARLIER:
                 continue
-            if not (path := options.scratch / study / f"{tool}.npz").exists():
-                start = processor_seconds()
-                overall, fields, converged = answer(training, test, 60 * options.minutes)
-                kept = {name: overall[name] for name in peers.SCALARS} | ({} if fields is None else {"fields": fields})
-                np.savez(path, **kept, core_seconds=round(processor_seconds() - start), converged=converged)
-            with np.load(path) as kept:
-                line = scores(peers.Answer(kept, kept.get("fields"), kept["converged"]), test)
-                print(
-                    f"  {tool}, {kept['core_seconds']} s{'' if kept['converged'] else ', UNCONVERGED'}: {line}",
-                    flush=True,
-                )
+            print(f"  {tool}: {scored(tool, answer, training, test, 60 * options.minutes)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,8 @@ Its files, in the order in which to read them:
     uncertainty    from the rows' errors to those of the overall quantities
     plane_models   the flow on the planes
     fitting        the order in which the stack is fitted, with `maps` to say which cases lie on maps
-    row_fitting    the fit of one step of like rows
+    row_fitting    what each step of the rows' models learns from
+    step_fitting   the fit of one step of like rows
     row_kernel     the covariance function that like rows share in part, and its tuning
     row_process    their Gaussian process
     expansion      its mean in a form that is quick to evaluate

@@ -1,123 +1,206 @@
-"""Fits one step of the models of some like rows: their Gaussian processes, and then each row's expansion of those."""
+"""Fits the rows' models: what each step is given, what it learns, and from which cases."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 
-from cnnfd.surrogate.modal.blend import Blend
-from cnnfd.surrogate.modal.expansion import Kernels, least_squares, matched
+from cnnfd.data.cases import InputName
+from cnnfd.pool import Pool
+from cnnfd.surrogate.examples import Problem
+from cnnfd.surrogate.modal.coordinates import INFLOW, LOADING, POINT, Coordinates, Planes
+from cnnfd.surrogate.modal.earlier import Earlier, EarlierExamples
+from cnnfd.surrogate.modal.maps import Maps
 from cnnfd.surrogate.modal.row_kernel import LikeRows
-from cnnfd.surrogate.modal.row_models import Step, padded
-from cnnfd.surrogate.modal.row_process import Posterior, RowProcess
-from cnnfd.surrogate.regression import Ridge
+from cnnfd.surrogate.modal.row_models import (
+    EXIT_STATE,
+    NO_INPUT,
+    OUTPUTS,
+    WORK_AND_LOSS,
+    RowModel,
+    Step,
+    padded,
+    point_of,
+    usual_flow_at,
+)
+from cnnfd.surrogate.modal.step_fitting import EarlierStep, Outputs, fit_step
 
-MOST_CASE_PROBES, MIXED_PROBES = 300, 500
-FURTHEST_MIXTURE = 1.2
-CASE_CENTRES, CENTRES = 120, 160  # of the kernels that an expansion chooses from, for each metric
+MOST_CASES = 1000  # that the rows learn from: each row's fit costs the cube of this
+STATE_SAY = 3.0  # a state's entries weigh as much as this many independent outputs against the prior
 
 
-class Outputs(NamedTuple):
-    """Outputs that share a kernel."""
+@dataclass(frozen=True)
+class RowFit:
+    """The fit of every row's model. It puts the states that it predicts into `planes`."""
 
-    weights: np.ndarray  # (output,): how much each counts in tuning it
-    uncertain: int  # this many of the first get a model of their errors
+    problem: Problem
+    coordinates: Coordinates
+    features: np.ndarray  # (case, feature)
+    rpm: np.ndarray
+    planes: Planes
+    outputs: np.ndarray  # (row, OUTPUTS, case), as solved
+    chosen: np.ndarray  # the indices of the cases to learn from
+    maps: Maps
+    pool: Pool
+    earlier: Earlier | None
+
+    def models(self) -> list[RowModel]:
+        """Fits the steps in their order."""
+        usual_flows = self._usual_flows
+        states = self._by_row(self._state_task)
+        # Work and loss are learnt from predicted states. True ones carry the row's own effect upstream, and mislead.
+        for row, step in enumerate(states):
+            given, usual = self._departures(row)
+            departure = step(given)[0] + step.remote_slopes @ self.features.T
+            self.planes.state[row + 1] = usual[EXIT_STATE] + departure
+        steps = zip(usual_flows, states, self._by_row(self._work_and_loss_task), strict=True)
+        return [RowModel(self._inputs[row], self._conditions, *three) for row, three in enumerate(steps)]
+
+    @cached_property
+    def _usual_flows(self) -> list[Step | None]:
+        if len(self.maps.cases):
+            return list(self._by_row(self._usual_flow_task))
+        if self.earlier and self.earlier.is_same_machine:
+            return [self.earlier.row(row).usual_flow for row in range(len(self.outputs))]
+        return [None] * len(self.outputs)
+
+    def _usual_flow_task(self, alike: list[int]) -> Callable[[], list[Step]]:
+        inflows = np.stack([self.coordinates.inflow(row, self.planes, self.rpm) for row in alike])
+        points = np.stack([point_of(inflow, self._padded, self._conditions) for inflow in inflows])
+        is_point = np.arange(points.shape[1]) < POINT
+        no_remote = np.zeros_like(self._remote(alike))
+        rows = LikeRows(points.mT, is_point, np.zeros_like(is_point), is_point, self.features, no_remote)
+        targets = np.concatenate([self.outputs[alike], inflows[:, POINT:]], axis=1)
+        groups = [Outputs(np.array([self.coordinates.rotating[alike[0]], 1.0]), 2), _state_outputs(targets[:, 2:])]
+        earlier = self._earlier_steps(alike, lambda model: (model.usual_flow, model.conditions), POINT)
+        cases = self.maps.cases[:MOST_CASES]
+        return partial(fit_step, rows.of_cases(cases), targets.mT[:, cases], groups, earlier, len(alike))
+
+    def _state_task(self, alike: list[int]) -> Callable[[], list[Step]]:
+        given, usual = map(np.stack, zip(*map(self._departures, alike), strict=True))
+        targets = (self.outputs[alike] - usual)[:, EXIT_STATE]
+        earlier = self._earlier_steps(alike, lambda model: (model.state, model.inputs), INFLOW)
+        return self._task(alike, given, targets, EXIT_STATE, [_state_outputs(targets)], earlier)
+
+    def _work_and_loss_task(self, alike: list[int]) -> Callable[[], list[Step]]:
+        given, usual = map(np.stack, zip(*map(self._departures, alike), strict=True))
+        loading = (self.planes.state[np.add(alike, 1)] - usual[:, EXIT_STATE])[:, :LOADING]
+        targets = (self.outputs[alike] - usual)[:, WORK_AND_LOSS]
+        # A stator's work is the solver's error, which needs no kernel of its own and would mislead the loss's.
+        is_rotor = self.coordinates.rotating[alike[0]]
+        groups = [Outputs(np.ones(1), 1)] * 2 if is_rotor else [Outputs(np.array([0.0, 1.0]), 2)]
+        earlier = self._earlier_steps(alike, lambda model: (model.work_and_loss, model.inputs), INFLOW)
+        return self._task(alike, np.concatenate([given, loading], axis=1), targets, WORK_AND_LOSS, groups, earlier)
+
+    def _task(
+        self,
+        alike: list[int],
+        given: np.ndarray,
+        targets: np.ndarray,
+        wanted: slice,
+        groups: list[Outputs],
+        earlier: list[EarlierStep],
+    ) -> Callable[[], list[Step]]:
+        """The fit of `targets` (row, output, case) to the features `given` (row, feature, case)."""
+        place, inputs = np.arange(given.shape[1]), self._inputs[alike[0]]
+        # A throttle acts through the inflow. Only where a row chokes does the inflow stop telling the points apart.
+        is_throttle = np.isin(place, INFLOW + np.flatnonzero(np.isin(inputs, self.problem.throttles)))
+        is_map = is_throttle | (place < POINT)
+        # Where no case shows how a build's effect changes over the map, it is taken to stay the same.
+        is_curved = ~is_map if len(self.maps.build_points) else ~is_throttle
+        given, targets, remote = given[..., self.chosen], targets[..., self.chosen], self._remote(alike)
+        if self._earlier_examples:
+            features, inflows, outputs = self._earlier_examples
+            own = np.stack([features[self._inputs[row]] for row in alike])
+            joining = np.concatenate([inflows[alike], own, outputs[alike, EXIT_STATE]], axis=1)[:, : given.shape[1]]
+            given, targets = np.concatenate([given, joining]), np.concatenate([targets, outputs[alike, wanted]])
+            remote = np.concatenate([remote, np.zeros_like(remote)])
+        rows = LikeRows(given.mT, is_map, is_throttle, is_curved, self.features[self.chosen], remote)
+        return partial(fit_step, rows, targets.mT, groups, earlier, len(alike))
+
+    @cached_property
+    def _earlier_examples(self) -> EarlierExamples | None:
+        if self.earlier is None or self.earlier.is_same_machine:
+            return None
+        return self.earlier.examples(len(self.chosen))
+
+    def _by_row(self, task: Callable[[list[int]], Callable[[], list[Step]]]) -> list[Step]:
+        """Runs the task of each set of like rows, and gives the steps in the order of the flow."""
+        groups = self.problem.machine.like_rows
+        steps = [step for fitted in self.pool.run([task(alike) for alike in groups]) for step in fitted]
+        return [steps[place] for place in np.argsort(np.concatenate(groups))]
+
+    def _departures(self, row: int) -> tuple[np.ndarray, np.ndarray]:
+        """The features (feature, case) of the step that gives the row's state, and its usual outputs."""
+        inflow = self.coordinates.inflow(row, self.planes, self.rpm)
+        usual = usual_flow_at(self._usual_flows[row], inflow, self._padded, self._conditions)
+        return np.vstack([inflow - usual[OUTPUTS:], self._padded[self._inputs[row]]]), usual[:OUTPUTS]
+
+    def _earlier_steps(
+        self, alike: list[int], step_of: Callable[[RowModel], tuple[Step | None, np.ndarray]], ahead: int
+    ) -> list[EarlierStep]:
+        if self.earlier is None or not self.earlier.is_same_machine:
+            return []
+        to_earlier, is_operating = self.earlier.transfer.features, self.problem.is_operating
+        found = [step_of(self.earlier.row(row)) for row in alike]
+        return [EarlierStep(step, inputs, ahead, to_earlier, is_operating) for step, inputs in found if step]
+
+    def _remote(self, alike: list[int]) -> np.ndarray:
+        """As `LikeRows.remote`."""
+        places = {name: place for place, name in enumerate(self.problem.machine.row_names)}
+        owners = np.array([places.get(name.row or "", np.nan) for name in self.problem.features])
+        behind = owners - np.array(alike)[:, None]
+        return np.stack([behind == -1, behind == 1, np.abs(behind) > 1], axis=1)
+
+    @cached_property
+    def _inputs(self) -> dict[int, np.ndarray]:
+        """Which features each row takes: its own, and those without a row but for the speed, which is in the inflow."""
+        features, names, found = self.problem.features, self.problem.machine.row_names, {}
+        common = [index for index, name in enumerate(features) if name.row is None and name.quantity != "rpm"]
+        for alike in self.problem.machine.like_rows:
+            columns = lined_up(features, [names[row] for row in alike])
+            for row in alike:
+                found[row] = np.array([column.get(names[row], NO_INPUT) for column in columns] + common, int)
+        return found
+
+    @cached_property
+    def _padded(self) -> np.ndarray:
+        return padded(self.features)
+
+    @cached_property
+    def _conditions(self) -> np.ndarray:
+        """The operating features other than the speed and the throttle, which a row's point stands for."""
+        is_speed = [name.quantity == "rpm" for name in self.problem.features]
+        return np.setdiff1d(np.flatnonzero(self.problem.is_operating & ~np.array(is_speed)), self.problem.throttles)
 
 
-class EarlierStep(NamedTuple):
-    """A step of an earlier model's row, as the prior mean of a new row's.
+def lined_up(features: list[InputName], rows: list[str]) -> list[dict[str, int]]:
+    """The inputs of like rows that count as the same, each as the index of its feature in the rows that have it.
 
-    The two steps' features are the same, but for the inputs in their middle.
+    Inputs of one quantity and section go together. Those of another join them if no row has both, so that an input
+    which is spelt otherwise in some rows still finds its like. If it is no like, the rows' own terms make up for it.
     """
-
-    step: Step
-    inputs: np.ndarray  # the indices of the earlier machine's features that it takes
-    ahead: int  # how many features come before those
-    to_earlier: Ridge  # gives the earlier machine's features from the new ones
-    is_operating: np.ndarray  # for each new one
-
-    def __call__(self, features: np.ndarray, inputs: np.ndarray) -> np.ndarray:
-        """(2, case, output) at the new row's `features` (case, feature), in a machine with the features `inputs`.
-
-        The first answer is for a central build of the row, and the second for the case's own.
-        """
-        behind = self.step.kernels.metrics.shape[1] - self.ahead - len(self.inputs)
-        answers = []
-        for asked in (inputs * self.is_operating, inputs):
-            earlier = self.to_earlier(asked)
-            given = [features.T[: self.ahead], padded(earlier)[self.inputs], features.T[features.shape[1] - behind :]]
-            answers.append(self.step(np.vstack(given))[0].T + earlier @ self.step.remote_slopes.T)
-        return np.stack(answers)
+    by_name: dict[InputName, dict[str, int]] = {}
+    for index, name in enumerate(features):
+        if name.row is not None and name.row in rows:
+            by_name.setdefault(name._replace(row=None), {})[name.row] = index
+    columns: list[dict[str, int]] = []
+    for places in by_name.values():
+        vacant = next((column for column in columns if column.keys().isdisjoint(places)), None)
+        if vacant is None:
+            columns.append(places)
+        else:
+            vacant.update(places)
+    return columns
 
 
-def fit_step(
-    rows: LikeRows, targets: np.ndarray, groups: list[Outputs], earlier: list[EarlierStep], count: int
-) -> list[Step]:
-    """The step of each of the first `count` like rows, from their `targets` (row, case, output).
-
-    The `groups` divide the outputs, in their order. `earlier` has a step for each row, or none.
-    """
-    blends = []
-    if earlier:
-        guesses = [step(features, rows.inputs) for step, features in zip(earlier, rows.features, strict=True)]
-        operating = rows.inputs[:, earlier[0].is_operating]
-        blends = [Blend.fit(guess, target, operating) for guess, target in zip(guesses, targets, strict=True)]
-        targets = targets - np.stack([blend(guess) for blend, guess in zip(blends, guesses, strict=True)])
-    by_group = np.split(targets, np.cumsum([len(group.weights) for group in groups])[:-1], axis=-1)
-    processes = [RowProcess(rows, own, group.weights) for own, group in zip(by_group, groups, strict=True)]
-
-    steps = []
-    for row in range(count):
-        probes, inputs = _probes(rows, row)
-        posteriors = [process.posterior(row, probes, inputs) for process in processes]
-        mean = np.hstack([posterior.mean for posterior in posteriors])
-        if earlier:
-            mean += blends[row](earlier[row](probes, inputs))
-        metrics = np.vstack([process.kernel.metrics(row) for process in processes])
-        steps.append(_step(probes, mean, posteriors, metrics, groups))
-    return steps
+def _state_outputs(targets: np.ndarray) -> Outputs:
+    """For `targets` (row, output, case) that start with a state."""
+    return Outputs(STATE_SAY * by_size(np.concatenate(targets, axis=1)), 1)
 
 
-def _probes(rows: LikeRows, row: int) -> tuple[np.ndarray, np.ndarray]:
-    """Where the row's expansion must hold, as the row's features and the machine's.
-
-    Besides the row's own examples, they are those plus a share of the difference between two cases in any like row.
-    That reaches any build at any point, and the corners where optima lie.
-    """
-    count, cases, _ = rows.features.shape
-    random = np.random.default_rng(row)
-    own = random.permutation(cases)[:MOST_CASE_PROBES]
-    start, first, second = random.integers(cases, size=(3, MIXED_PROBES))
-    other, share = random.integers(count, size=MIXED_PROBES), random.uniform(0, FURTHEST_MIXTURE, (MIXED_PROBES, 1))
-    mixed = rows.features[row, start] + share * (rows.features[other, first] - rows.features[other, second])
-    mixed_inputs = rows.inputs[start] + share * (rows.inputs[first] - rows.inputs[second])
-    return np.vstack([rows.features[row, own], mixed]), np.vstack([rows.inputs[own], mixed_inputs])
-
-
-def _step(
-    probes: np.ndarray, mean: np.ndarray, posteriors: list[Posterior], metrics: np.ndarray, groups: list[Outputs]
-) -> Step:
-    """The step that gives `mean` (probe, output) at the `probes`, with the errors that the `posteriors` have there."""
-    variances = np.stack([posterior.own_variance + posterior.shared_variance for posterior in posteriors])
-    usual = np.median(variances, axis=1)
-    deviation = np.sqrt((variances / usual[:, None]).mean(axis=0))
-    scale = np.concatenate([one.amplitude * size for one, size in zip(posteriors, np.sqrt(usual), strict=True)])
-
-    # The cases that are least like the others are the likeliest centres, since the sharpest bends lie there.
-    loneliest = np.argsort(-deviation[:-MIXED_PROBES])[:CASE_CENTRES]
-    centres = np.vstack([probes[loneliest], probes[::-1]])[:CENTRES]
-    kernels = matched(Kernels.at(centres, metrics), probes, mean, deviation, scale + 1e-7 * mean.std(axis=0) + 1e-12)
-
-    error_weights = []
-    terms = kernels.terms(probes.T)
-    weights = least_squares(terms, mean, deviation, probes.shape[1])
-    misfits = np.split(mean - (weights @ terms).T, np.cumsum([len(group.weights) for group in groups])[:-1], axis=1)
-    for posterior, group, misfit in zip(posteriors, groups, misfits, strict=True):
-        draws = least_squares(terms, posterior.draws, deviation, probes.shape[1])
-        # What the terms miss, of the draws and of the mean, counts as the row's own error.
-        variance = posterior.own_variance + ((posterior.draws - (draws @ terms).T) ** 2).mean(axis=1)
-        for output, amplitude in enumerate(posterior.amplitude[: group.uncertain] + 1e-12):
-            log_variance = np.log(amplitude**2 * variance + misfit[:, output] ** 2)[:, None]
-            own = least_squares(terms, log_variance, np.ones(len(probes)), probes.shape[1])
-            error_weights.append(np.vstack([own, amplitude * draws]))
-    remote_slopes = np.hstack([posterior.remote_slopes for posterior in posteriors]).T
-    return Step(kernels, weights, remote_slopes, np.stack(error_weights))
+def by_size(values: np.ndarray) -> np.ndarray:
+    """Weights that sum to one, for `values` (output, case)."""
+    size = values.std(axis=1)
+    return np.asarray(size / (size.sum() or 1))
