@@ -153,7 +153,7 @@ def test_with_few_examples_the_process_is_the_exact_one():
     mean = process.means[0] + solved_across @ np.concatenate(targets - process.means[:, None])
     variance = kernel.variance(0, probes) + kernel.noise[0] - (solved_across * across).sum(axis=1)
     assert posterior.mean == pytest.approx(mean, abs=1e-4)
-    assert posterior.own_variance + posterior.shared_variance == pytest.approx(variance, rel=1e-3)
+    assert posterior.variance == pytest.approx(variance, rel=1e-3)
 
 
 def test_an_expansion_finds_the_kernels_that_a_function_is_made_of():

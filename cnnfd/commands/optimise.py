@@ -71,7 +71,7 @@ def show(settings: Optimise, optimum: Optimum) -> None:
     terminal.say(f"Wrote {settings.output / CASES} and {PERFORMANCE}. {optimum.basis}")
     if optimum.at_edge:
         terminal.say(f"These inputs ended at the edge of their training range: {listing(optimum.at_edge, 6)}.")
-    terminal.say("Confirm the optimum with CFD. A search finds where a model is too hopeful, so expect a smaller gain.")
+    terminal.say("The intervals allow for the search, which finds where a model is too hopeful. Confirm it with CFD.")
 
 
 optimise = Job(Optimise, show, run=run, check=check, check_early=check_yaml_files)

@@ -2,9 +2,12 @@
 
 The search scores a pool of candidates, refines the best few by sequential quadratic programming (SLSQP), and keeps
 the best feasible result. Its derivatives come from `Model.differentiate`.
+
+A search is drawn to where the model is too hopeful, and to where no training case has been. So its intervals are
+widened to hold together for as many designs as it has variables.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Annotated, Any, NamedTuple, Self
 
@@ -12,6 +15,7 @@ import numpy as np
 import polars as pl
 from pydantic import BeforeValidator, Field, model_validator
 from scipy.optimize import minimize
+from scipy.special import ndtri
 
 from cnnfd.aero.performance import Quantity
 from cnnfd.data.input_tables import InputTable
@@ -28,6 +32,7 @@ from cnnfd.studies.fleet_prediction import (
     require_baseline_points,
 )
 from cnnfd.studies.limits import Limit, LimitSet, require_points
+from cnnfd.surrogate.calibration import COVERAGE
 from cnnfd.surrogate.inputs import INLET_COLUMNS
 from cnnfd.surrogate.model import Model
 
@@ -96,6 +101,17 @@ class Variables(NamedTuple):
     low: np.ndarray
     high: np.ndarray
 
+    @property
+    def allowance(self) -> float:
+        """The factor on a half-width that allows for the search, by Bonferroni's rule. It is one for one variable."""
+        tail = (1 - COVERAGE) / 2
+        return float(ndtri(tail / len(self.columns)) / ndtri(tail))
+
+    def widened(self, prediction: FleetPrediction) -> FleetPrediction:
+        """The prediction with that allowance."""
+        half_widths = {name: self.allowance * values for name, values in prediction.half_widths.items()}
+        return replace(prediction, half_widths=half_widths)
+
 
 @dataclass(frozen=True)
 class OptimisationStudy:
@@ -139,7 +155,7 @@ class OptimisationStudy:
         inputs, performance = [], []
         for own_matrix, own_goal in problems:
             optimum = own_matrix.with_builds(self._best_build(own_matrix, own_goal, seed)[None], ["optimum"])
-            prediction = predict_fleet(model, optimum, changes=True)
+            prediction = self.variables.widened(predict_fleet(model, optimum, changes=True))
             performance.append(performance_table(model, optimum, prediction))
             inputs.append(prediction.inputs[0])
         values = np.vstack(inputs)
@@ -218,7 +234,7 @@ class Search:
     def scores(self, builds: np.ndarray) -> Scores:
         """Predicts the builds with these terms (design, input) at the matrix's points, and scores them."""
         model, goal, limits = self.model, self.goal, self.limits
-        prediction = predict_fleet(model, self.matrix.with_builds(builds), limits.has_changes)
+        prediction = self.variables.widened(predict_fleet(model, self.matrix.with_builds(builds), limits.has_changes))
         value = prediction.values[goal.quantity]
         cost_at_points = (-value if goal.maximise else value) + goal.caution * prediction.half_widths[goal.quantity]
         cost = cost_at_points[:, _counted_points(goal, self.matrix)].mean(axis=1)

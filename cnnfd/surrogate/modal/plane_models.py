@@ -69,7 +69,7 @@ class PlaneModel:
         relevance = np.r_[problem.relevance_to_row(row)[inputs], np.full(causes.shape[1], OWN)]
         size = coefficients.std(axis=0)
         weights, given = MODE_SAY * size / (size.sum() or 1), np.hstack([features[:, inputs], causes])
-        process = GaussianProcess.fit(given, coefficients, relevance, weights, problem.is_operating[inputs])
+        process = GaussianProcess.fit(given, coefficients, relevance, weights)
         return cls(inputs, modes, process)
 
     def __call__(self, features: np.ndarray, causes: np.ndarray, head: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -31,8 +31,8 @@ class Step:
     kernels: Kernels
     weights: np.ndarray  # (output, term)
     remote_slopes: np.ndarray  # (output, feature): by the machine's features
-    # (output, 1 + draw, term): the log of the variance of the row's own error, and then
-    # draws of the error that it shares with like rows.
+    # (output, 1 + draw, term): the log of the variance of the row's error, and then
+    # draws of the part that it shares with like rows.
     error_weights: np.ndarray
 
     def __call__(self, features: np.ndarray, with_errors: bool = False) -> tuple[np.ndarray, np.ndarray]:

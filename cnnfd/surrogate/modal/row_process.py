@@ -24,9 +24,8 @@ class Posterior(NamedTuple):
     mean: np.ndarray  # (probe, output), without the remote term
     remote_slopes: np.ndarray  # (input, output)
     amplitude: np.ndarray  # (output,)
-    own_variance: np.ndarray  # (probe,): of the error that no other row shares, with the noise
-    shared_variance: np.ndarray  # (probe,)
-    draws: np.ndarray  # (probe, draw): of the shared error. The same draw is the same function in every row
+    variance: np.ndarray  # (probe,), with the noise
+    draws: np.ndarray  # (probe, draw): of the part of the error that like rows share.
 
 
 @dataclass(frozen=True)
@@ -92,8 +91,8 @@ class RowProcess:
         own_variance = (prior - (whitened**2).sum(axis=1)).clip(0) + self.kernel.noise[row]
         shared_error = (values - whitened @ self._whitened_values[row]) @ self._weight_root
         normal = np.random.default_rng(0).normal(size=(shared_error.shape[1], DRAWS))
-        shared_variance = (shared_error**2).sum(axis=1)
-        return Posterior(mean, remote_slopes, self.amplitude, own_variance, shared_variance, shared_error @ normal)
+        variance = own_variance + (shared_error**2).sum(axis=1)
+        return Posterior(mean, remote_slopes, self.amplitude, variance, shared_error @ normal)
 
     def _unshared(self, row: int, features: np.ndarray, inputs: np.ndarray, values: np.ndarray) -> np.ndarray:
         """The covariance with the row's examples, less what the shared basis with these `values` explains."""

@@ -97,7 +97,7 @@ def _step(
     probes: np.ndarray, mean: np.ndarray, posteriors: list[Posterior], metrics: np.ndarray, groups: list[Outputs]
 ) -> Step:
     """The step that gives `mean` (probe, output) at the `probes`, with the errors that the `posteriors` have there."""
-    variances = np.stack([posterior.own_variance + posterior.shared_variance for posterior in posteriors])
+    variances = np.stack([posterior.variance for posterior in posteriors])
     usual = np.median(variances, axis=1)
     deviation = np.sqrt((variances / usual[:, None]).mean(axis=0))
     scale = np.concatenate([one.amplitude * size for one, size in zip(posteriors, np.sqrt(usual), strict=True)])
@@ -113,11 +113,9 @@ def _step(
     misfits = np.split(mean - (weights @ terms).T, np.cumsum([len(group.weights) for group in groups])[:-1], axis=1)
     for posterior, group, misfit in zip(posteriors, groups, misfits, strict=True):
         draws = least_squares(terms, posterior.draws, deviation, probes.shape[1])
-        # What the terms miss, of the draws and of the mean, counts as the row's own error.
-        variance = posterior.own_variance + ((posterior.draws - (draws @ terms).T) ** 2).mean(axis=1)
         for output, amplitude in enumerate(posterior.amplitude[: group.uncertain] + 1e-12):
-            log_variance = np.log(amplitude**2 * variance + misfit[:, output] ** 2)[:, None]
-            own = least_squares(terms, log_variance, np.ones(len(probes)), probes.shape[1])
-            error_weights.append(np.vstack([own, amplitude * draws]))
+            log_variance = np.log(amplitude**2 * posterior.variance + misfit[:, output] ** 2)[:, None]
+            of_variance = least_squares(terms, log_variance, np.ones(len(probes)), probes.shape[1])
+            error_weights.append(np.vstack([of_variance, amplitude * draws]))
     remote_slopes = np.hstack([posterior.remote_slopes for posterior in posteriors]).T
     return Step(kernels, weights, remote_slopes, np.stack(error_weights))

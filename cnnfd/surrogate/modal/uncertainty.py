@@ -16,7 +16,7 @@ from cnnfd.surrogate.modal.stack import Given, Solution, Stack
 
 # Where no case shows it, a build's effect on a row is allowed to change by this share for each standard deviation
 # of the operating inputs.
-INTERACTION = 0.2
+INTERACTION = 0.1
 LEAST_GAIN = 0.3  # of a plane's flow coefficient with the mass flow, which is one at the inlet and grows from there
 LARGEST_LOG_VARIANCE = 5.0
 
@@ -49,7 +49,10 @@ def at_fixed_flow(stack: Stack, given: Given, solution: Solution) -> np.ndarray:
 
 
 def _carried(stack: Stack, effects: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    """(case, 2, 2), from the rows' `errors` (row, output, 1 + draw, case) and their `effects` on the two results."""
+    """(case, 2, 2), from the rows' `errors` (row, output, 1 + draw, case) and their `effects` on the two results.
+
+    The draws come on top of each row's whole variance. They are few, so a search could find where they cancel.
+    """
     variances = np.exp(np.minimum(errors[:, :, 0], LARGEST_LOG_VARIANCE))
     covariance = np.einsum("aroc,broc->cab", effects * variances, effects)
     for alike in stack.like_rows:
