@@ -131,6 +131,15 @@ def test_the_optimum_is_the_closed_forms_and_keeps_to_its_limit():
         cnnfd.optimise("model", goal="goal.yaml", points="speed.csv", output="out")
 
 
+def test_an_optimums_intervals_allow_for_the_search():
+    Path("speed.csv").write_text("point,rpm\nfast,8000\n")
+    goal = {"maximise": "polytropic_efficiency", "vary": {"throttle": "range", "clearance": "range"}}
+    optimum = cnnfd.optimise("model", goal=goal, points="speed.csv")
+    tables = optimum.performance, cnnfd.Model.load("model").predict(optimum.cases).performance
+    searched, plain = (table["mass_flow_high"][0] - table["mass_flow_low"][0] for table in tables)
+    assert searched / plain == pytest.approx(1.960 / 1.645, rel=0.01)  # two designs at 95 % each
+
+
 def test_suggestions_are_new_spread_out_and_go_where_the_data_is_not():
     cases = cnnfd.suggest("model", output="out", count=6)
     assert cases["note.uncertainty_left"].is_sorted(descending=True) and cases["note.uncertainty_left"][-1] < 0.9
