@@ -276,7 +276,7 @@ def test_at_a_target_a_typo_is_still_named_and_a_limit_on_that_target_is_met(cap
     )
     results = fleet(limits="limits.yaml")
     assert results.verdicts["verdict"].to_list() == ["pass"] * 4 + ["no verdict"]
-    assert results.verdicts["reason"][4] == "extrapolating: clearance.R1" and "clearance.R1" in results.remarks[0]
+    assert results.verdicts["reason"][4] == "extrapolating: clearance.R1" and "clearance.R1" in "".join(results.remarks)
 
 
 def test_blame_is_untouched_by_another_builds_typo_and_spares_what_the_baseline_misses():

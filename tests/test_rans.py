@@ -1,4 +1,4 @@
-"""The default method on real CFD: the demo's model, on the 26 cases that it has not seen."""
+"""The default method on real CFD: the demo's model on the 26 cases that it has not seen, and the open data."""
 
 import os
 import re
@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import polars as pl
 import pytest
-from conftest import finished
+from conftest import ROOT, finished
 
 import cnnfd
 from cnnfd.commands.demo import EXAMPLE
@@ -26,8 +26,8 @@ def inputs_of(dataset):
 def test_errors_and_intervals_meet_their_targets(demo):
     metrics = pl.read_csv(demo / "modal/evaluation/metrics.csv", infer_schema_length=None).filter(place="all")
     line = {(row["level"], row["quantity"]): row for row in metrics.to_dicts()}
-    assert line["overall", "mass_flow"]["mae_percent"] < 0.06
-    assert line["overall", "polytropic_efficiency"]["mae"] < 0.05e-2
+    assert line["overall", "mass_flow"]["mae_percent"] < 0.04
+    assert line["overall", "polytropic_efficiency"]["mae"] < 0.04e-2
     assert line["field", "Vx"]["rmse"] < 1.2
     for level, lines in metrics.group_by("level"):
         assert 0.84 < lines["coverage"].mean() < 0.97, level
@@ -40,6 +40,23 @@ def test_ordinary_cases_pass_and_any_input_out_of_range_is_named(model, rans):
     for name, values in inputs_of(rans).items():
         for beyond in (values.min() - np.ptp(values) / 4, values.max() + np.ptp(values) / 4):
             assert model.predict(unseen | {name: beyond}).is_flagged[:, model.inputs.names.index(name)].all()
+
+
+def trained_and_scored(folder, study, training, test):
+    """The evaluation of a model of the cases that match one pattern, on those that match another."""
+    data = cnnfd.merge(
+        [ROOT / "jobs/studies" / study / "data"], keep=[*training, test], test=test, output=folder / "a.h5"
+    )
+    cnnfd.train(data.path, output=folder / "model")
+    return cnnfd.evaluate(folder / "model", data.path, output=folder / "scores")
+
+
+def test_one_map_and_nineteen_builds_give_another_builds_map(tmp_path):
+    training = ["baseline", "baseline-point_*[13579]", "build_00[01]?"]
+    evaluation = trained_and_scored(tmp_path, "off_design", training, "other_*[13579]")
+    flow, efficiency = (evaluation.score("overall", name) for name in ("mass_flow", "polytropic_efficiency"))
+    assert flow["mae_percent"] < 0.06 and efficiency["mae"] < 0.07e-2
+    assert flow["coverage"] > 0.8 and efficiency["coverage"] > 0.8
 
 
 def test_the_demo_reproduces_the_shipped_archive_and_spares_edits(demo, rans, refused, tmp_path):

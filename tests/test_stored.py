@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from conftest import ROOT
 from make_stored import answers
-from synthetic import build
+from synthetic import build, write_archive
 
 import cnnfd
 from cnnfd.data.arrays import read_arrays
@@ -68,3 +68,13 @@ def test_a_stored_model_keeps_its_own_constants(version, monkeypatch):
 def test_a_new_modal_model_has_the_names_of_the_stored_one(models):
     stored = read_arrays(STORED / VERSIONS[-1] / "modal/model.safetensors")[0]
     assert read_arrays(models / "modal/model.safetensors")[0].keys() == stored.keys()
+
+
+def test_a_model_of_the_first_release_can_be_fine_tuned(tmp_path):
+    cases = write_archive(tmp_path, 11, seed=7)
+    data = cnnfd.preprocess(cases, machine=tmp_path / "machine.yaml", output=tmp_path / "new.h5")
+    model = cnnfd.finetune(STORED / "1/modal", data.path, output=tmp_path / "tuned")
+    point = {"rpm": 7700, "throttle": 0.05, "clearance.R1": 0.001}
+    for name, value in build(*point.values()).exact().items():
+        assert model.predict(point).performance[name][0] == pytest.approx(value, rel=5e-4)
+    assert model.record["error_over_scratch"] < 1

@@ -1,0 +1,5 @@
+# The least flow that costs no efficiency.
+minimise: mass_flow
+vary: {inlet_angle: range, camber: range, chord: range}
+limits:
+  - {quantity: polytropic_efficiency, min_change: 0 pt}
