@@ -16,11 +16,12 @@ from studies import TOOLS, one_core, released, scored, split
 import cnnfd
 from cnnfd.commands.demo import EXAMPLE
 
-# Each study's title, and how many of its cases to learn from besides any map.
+# Each study's title, and how many of its cases to learn from besides any map, as far as those are stored.
 CURVES = {
     "example": ("Three stages, 21 inputs", (25, 40, 105)),
-    "design": ("Three stages, blade shapes, 63 free inputs", (25, 40, 70, 170)),
-    "ten_stage_builds": ("Ten stages, builds across the map, 45 inputs", (14, 31, 101)),
+    "design": ("Three stages, 63 shape inputs", (25, 40, 70, 170)),
+    "ten_stage_builds": ("Ten stages, builds over the map", (10, 20, 40, 101)),
+    "ten_stage_shapes": ("Ten stages, 189 shape inputs", (12, 24, 40, 81)),
 }
 LABELS = {"modal": "cnnfd", "modal-0.1.0": "cnnfd 0.1.0", "scalar_gp": "Scalar Gaussian process", "podi": "PODI"}
 MEASURES = {"mass_flow": "Error in mass flow, %", "efficiency": "Error in efficiency, points"}
@@ -37,7 +38,7 @@ def curve(study: str, tools: dict, scratch: Path) -> dict[int, dict[str, dict]]:
     whole, test = parts(cnnfd.Dataset.open(EXAMPLE / "archive.h5")) if study == "example" else split(study, scratch)
     on_map = [label for label in whole.cases.labels if label.startswith("point_")]
     others, lines = [label for label in whole.cases.labels if label not in on_map], {}
-    for count in CURVES[study][1]:
+    for count in (count for count in CURVES[study][1] if count <= len(others)):
         kept, folder = [*others[:count], *on_map], scratch / f"{study}-{count}"
         if count == len(others) and study != "example":
             training = whole
@@ -50,7 +51,7 @@ def curve(study: str, tools: dict, scratch: Path) -> dict[int, dict[str, dict]]:
 
 
 def draw(curves: dict[str, dict[int, dict[str, dict]]], path: Path) -> None:
-    figure, grid = plt.subplots(2, len(curves), figsize=(4 * len(curves), 6), layout="constrained", squeeze=False)
+    figure, grid = plt.subplots(2, len(curves), figsize=(3.4 * len(curves), 6), layout="constrained", squeeze=False)
     for column, (study, lines) in zip(grid.T, curves.items(), strict=True):
         for axes, (measure, label) in zip(column, MEASURES.items(), strict=True):
             for tool in next(iter(lines.values())):

@@ -27,7 +27,7 @@ from cnnfd.surrogate.unet.training import Trainer
 
 STUDIES = Path(__file__).resolve().parents[1] / "jobs/studies"
 PLANNED = sorted(path.stem for path in STUDIES.glob("*.yaml"))
-NAMES = [name for name in PLANNED if (STUDIES / name / "noise.csv").exists()]  # a campaign measures its noise last
+NAMES = [name for name in PLANNED if (STUDIES / name / "noise.csv").exists()]
 THIRD_MAP = "third_map"  # the off-design study again, with another build to predict
 EARLIER = {"transfer": "off_design"}  # whose model a study starts from
 
