@@ -3,11 +3,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from conftest import ROOT
 from synthetic import Synthetic, build, write_machine
 
 import cnnfd
+from cnnfd.pool import Pool
+from cnnfd.surrogate.encoder import Encoder
+from cnnfd.surrogate.examples import MachineCases
+from cnnfd.surrogate.inputs import Inputs
+from cnnfd.surrogate.method import Context, Transfer
+from cnnfd.surrogate.modal.method import Modal
 from cnnfd.surrogate.options import Options
 from cnnfd.surrogate.plan import TrainingPlan
+from cnnfd.surrogate.transfer import correspondence
 from cnnfd.surrogate.unet.method import UNet
 from cnnfd.surrogate.unet.recipe import recipe_for
 from cnnfd.surrogate.unet.warm_start import carry_over
@@ -110,3 +118,50 @@ def test_machines_share_every_convolution_but_the_first(archive, other):
     second.share(first)
     own = {name.rpartition(".")[0] for name, value in first.named_parameters() if value not in set(second.parameters())}
     assert {name for name in own if name.startswith(("entry", "layers", "output"))} == {"entry"}
+
+
+def fitted(dataset, earlier=None):
+    """An encoder and its `modal` method, without the cross-validation."""
+    encoder = Encoder.of(dataset, Inputs.of(dataset, (), False))
+    transfer = earlier and Transfer(earlier[0].problem, earlier[1], *correspondence(earlier[0], encoder, {}))
+    examples = encoder.examples(dataset)
+    cases = MachineCases(encoder.problem, examples, examples[:0], examples[:1])
+    return encoder, Modal.fit(cases, Context(pool=Pool(1), transfer=transfer))
+
+
+def errors(model, test):
+    encoder, method = model
+    predicted, truth = (
+        encoder.predict(method, encoder.inputs.measure(test).values, "mean_only").values,
+        test.performance(),
+    )
+    return np.array(
+        [(truth[name] - predicted["overall", name]).abs().mean() for name in ("mass_flow", "polytropic_efficiency")]
+    )
+
+
+def test_like_rows_with_their_own_inputs_carry_over_on_the_same_machine(rans):
+    new, test = rans.take(range(50, 65)), rans.take(range(65, 131))
+    assert (errors(fitted(new, fitted(rans.take(range(50)))), test) < errors(fitted(new), test)).all()
+
+
+def test_a_model_of_builds_at_one_point_does_not_spoil_a_map(tmp_path):
+    data = cnnfd.merge(
+        [ROOT / "jobs/studies/off_design/data"], keep=["build_00[01]?", "baseline-*"], output=tmp_path / "a.h5"
+    )
+    is_build = np.char.startswith(data.cases.labels, "build")
+    builds, points = data.take(np.flatnonzero(is_build)), np.flatnonzero(~is_build)
+    new, test = data.take(points[::2]), data.take(points[1::2])
+    assert (errors(fitted(new, fitted(builds)), test) < 1.2 * errors(fitted(new), test)).all()
+
+
+def test_a_map_with_scheduled_vanes_carries_over_to_builds_at_one_point(tmp_path):
+    keep = ["build_00[012]?", "point_00[01]?"]
+    data = cnnfd.merge([ROOT / "jobs/studies/ten_stage_builds/data"], keep=keep, output=tmp_path / "a.h5")
+    earlier, new, test = data.take([*range(8), *range(29, 48)]), data.take(range(8, 18)), data.take(range(18, 29))
+    assert errors(fitted(new, fitted(earlier)), test)[0] < 0.03  # kg/s of 48, where the builds scatter by 0.1
+
+
+def test_repeated_cases_change_nothing(rans):
+    once, twice = fitted(rans.take(range(14))), fitted(rans.take([*range(14), *range(14)]))
+    assert errors(twice, rans.take(range(14, 40))) == pytest.approx(errors(once, rans.take(range(14, 40))), rel=0.02)

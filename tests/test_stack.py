@@ -92,6 +92,16 @@ def test_errors_add_up_where_every_row_is_pushed_the_same_way(stack):
     assert aligned > 1.2 * mixed
 
 
+def test_a_poor_first_guess_on_either_side_finds_the_same_flow(stack):
+    points = solved(drawn(30, 3), "back_pressure").points
+    given = stack.given(points.features, points.rpm)
+    flows = [
+        stack.solve(given._replace(first_guess=given.first_guess + off), False).planes.flow[0]
+        for off in (-0.02, 0, 0.04)
+    ]
+    assert np.ptp(flows, axis=0).max() < 2e-4
+
+
 def test_far_outside_the_data_the_answer_is_finite(stack):
     features = 8 * np.sign(drawn(20, 2))
     assert np.isfinite(predicted(stack, Points(features, np.full(20, compressor.RPM), None))).all()

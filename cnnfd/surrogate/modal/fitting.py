@@ -16,16 +16,20 @@ from cnnfd.surrogate.modal.earlier import Earlier
 from cnnfd.surrogate.modal.maps import Maps
 from cnnfd.surrogate.modal.row_fitting import MOST_CASES, RowFit, by_size
 from cnnfd.surrogate.modal.stack import Stack
-from cnnfd.surrogate.modal.uncertainty import mismatch_variance
 
 # The first guess errs more for a new build than its leave-one-out error says, which is mostly for known builds.
 GUESS_CAUTION = 4.0
+# In an earlier model's standard deviations. Its rows know nothing of flows that spread further, as a map's do
+# from those of builds at one point, so they are then left out.
+WIDEST_SPREAD = 8.0
 
 
 def fit_stack(problem: Problem, examples: Examples, pool: Pool, earlier: Earlier | None = None) -> tuple[Stack, Planes]:
     """The stack, and the cases' flows with the states that it predicts from their true mean lines."""
     features, rpm = examples.points.features, examples.points.rpm
     coordinates = _coordinates(problem, examples, earlier)
+    if earlier and _largest_spread(coordinates, examples) > WIDEST_SPREAD:
+        earlier, coordinates = None, Coordinates.fit(problem.machine, examples)
     solved = coordinates.planes(examples)
     relevance, flow_steps = np.where(problem.is_operating, OPERATING, BUILD), np.diff(solved.flow, axis=0)
     at_inlet = np.column_stack([solved.flow[0] - np.log(rpm), *solved.state[0, :2]])
@@ -48,16 +52,13 @@ def fit_stack(problem: Problem, examples: Examples, pool: Pool, earlier: Earlier
         inlet=inlet,
         leakage=leakage,
         boundary=boundary,
-        mismatch_error=np.array(boundary.error + 1e-9),
         guess_error=np.array(GUESS_CAUTION * inlet.error[0] + 1e-9),
         usual_slope=np.array(-float(len(rows))),
         is_operating=problem.is_operating,
         build_points=maps.build_points,
     )
     given = stack.given(features[chosen[:200]], rpm[chosen[:200]])
-    solution = stack.solve(given, with_errors=True)
-    error = np.sqrt(np.median(mismatch_variance(stack, given, solution))) + 1e-9
-    return replace(stack, mismatch_error=np.array(error), usual_slope=np.median(solution.mismatch_slope)), planes
+    return replace(stack, usual_slope=np.median(stack.solve(given, with_errors=False).mismatch_slope)), planes
 
 
 def _coordinates(problem: Problem, examples: Examples, earlier: Earlier | None) -> Coordinates:
@@ -76,6 +77,13 @@ def _coordinates(problem: Problem, examples: Examples, earlier: Earlier | None) 
         loss_knee=inherited.loss_knee,
         inflow_mean=inherited.inflow_mean,
     )
+
+
+def _largest_spread(coordinates: Coordinates, examples: Examples) -> float:
+    """The largest rms of any row's inflow feature."""
+    planes, rows = coordinates.planes(examples), range(len(coordinates.rotating))
+    inflows = np.stack([coordinates.inflow(row, planes, examples.points.rpm) for row in rows])
+    return float(np.sqrt((inflows**2).mean(axis=-1)).max())
 
 
 def _most_informative(process: GaussianProcess, features: np.ndarray) -> np.ndarray:

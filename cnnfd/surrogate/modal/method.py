@@ -26,7 +26,7 @@ import numpy as np
 
 from cnnfd.pool import one_thread
 from cnnfd.surrogate.encoding import from_shapes
-from cnnfd.surrogate.examples import MachineCases, Points, Problem
+from cnnfd.surrogate.examples import Examples, MachineCases, Points, Problem
 from cnnfd.surrogate.layout import Arrays, nested, part
 from cnnfd.surrogate.method import Context, Detail, Estimate, Method, Transfer
 from cnnfd.surrogate.modal.blend import ShapeBlend
@@ -55,7 +55,7 @@ class Modal(Method):
     @classmethod
     @one_thread()
     def fit(cls, cases: MachineCases, context: Context) -> Self:
-        problem, examples, transfer = cases.problem, cases.training, context.transfer
+        problem, examples, transfer = cases.problem, _without_repeats(cases.training), context.transfer
         features, rpm, shapes = examples.points.features, examples.points.rpm, examples.shapes
         earlier = _earlier(problem, transfer) if transfer else None
         stack, planes = fit_stack(problem, examples, context.pool, earlier)
@@ -137,6 +137,12 @@ class Modal(Method):
             transfer, blend = self.prior
             shapes += blend(_earlier_shapes(self.problem, transfer, features))
         return shapes, np.stack([spread for _, spread in answers], axis=1)
+
+
+def _without_repeats(examples: Examples) -> Examples:
+    """The first of any cases with the same inputs. Twins would teach the processes that there is no noise."""
+    first = np.unique(examples.points.features.round(3), axis=0, return_index=True)[1]
+    return examples if len(first) == len(examples) else examples[np.sort(first)]
 
 
 def _earlier(problem: Problem, transfer: Transfer) -> Earlier:

@@ -59,11 +59,13 @@ class RowFit:
 
     @cached_property
     def _usual_flows(self) -> list[Step | None]:
-        if len(self.maps.cases):
-            return list(self._by_row(self._usual_flow_task))
-        if self.earlier and self.earlier.is_same_machine:
-            return [self.earlier.row(row).usual_flow for row in range(len(self.outputs))]
-        return [None] * len(self.outputs)
+        rows = range(len(self.outputs))
+        inherited = [self.earlier.row(row) for row in rows] if self.earlier and self.earlier.is_same_machine else []
+        if not len(self.maps.cases) and not (inherited and inherited[0].usual_flow):
+            return [None for _ in rows]
+        if not len(self.maps.cases) and not len(self._conditions) and not len(inherited[0].conditions):
+            return [model.usual_flow for model in inherited]
+        return list(self._by_row(self._usual_flow_task))
 
     def _usual_flow_task(self, alike: list[int]) -> Callable[[], list[Step]]:
         inflows = np.stack([self.coordinates.inflow(row, self.planes, self.rpm) for row in alike])
@@ -74,7 +76,10 @@ class RowFit:
         targets = np.concatenate([self.outputs[alike], inflows[:, POINT:]], axis=1)
         groups = [Outputs(np.array([self.coordinates.rotating[alike[0]], 1.0]), 2), _state_outputs(targets[:, 2:])]
         earlier = self._earlier_steps(alike, lambda model: (model.usual_flow, model.conditions), POINT)
-        cases = self.maps.cases[:MOST_CASES]
+        cases = self.maps.cases[:: len(self.maps.cases) // MOST_CASES + 1]
+        if not len(cases):  # an inherited usual flow is written anew in the new features
+            cases = self.chosen
+            targets = np.stack([step(own.T, self.features)[1].T for step, own in zip(earlier, points, strict=True)])
         return partial(fit_step, rows.of_cases(cases), targets.mT[:, cases], groups, earlier, len(alike))
 
     def _state_task(self, alike: list[int]) -> Callable[[], list[Step]]:
@@ -143,8 +148,12 @@ class RowFit:
         if self.earlier is None or not self.earlier.is_same_machine:
             return []
         to_earlier, is_operating = self.earlier.transfer.features, self.problem.is_operating
-        found = [step_of(self.earlier.row(row)) for row in alike]
-        return [EarlierStep(step, inputs, ahead, to_earlier, is_operating) for step, inputs in found if step]
+        steps = []
+        for row in alike:
+            step, inputs = step_of(self.earlier.row(row))
+            new_inputs = self._conditions if ahead == POINT else self._inputs[row]
+            steps += [EarlierStep(step, inputs, new_inputs, ahead, to_earlier, is_operating)] if step else []
+        return steps
 
     def _remote(self, alike: list[int]) -> np.ndarray:
         """As `LikeRows.remote`."""

@@ -4,8 +4,8 @@
    corrected speed. The other steps then deal only in departures from this usual flow. Along a map everything follows
    the point, so they could otherwise put a bend of a speed line down to a profile, and misjudge every other build.
 2. The next gives the state behind the row, from its inflow and its own inputs.
-3. The last gives its work and its loss, from the same and from the leading entries of that state, which carry its
-   loading. Loss is nonlinear mostly along those.
+3. The last gives its work and its loss, from the same and from that state's swirl angle, velocity
+   coefficient and first mode. Those stand for its turning and diffusion, along which loss is most nonlinear.
 """
 
 from dataclasses import dataclass

@@ -1,9 +1,9 @@
 """The stack of row models, and the mass flow at which it meets the boundary condition.
 
 A march goes through the rows from the inlet, at a given mass flow. The secant method then moves that flow until the
-exit's pressure is the boundary condition's. It starts from a direct regression on the inputs, and is drawn back to
-that as far as it is the more certain of the two. So it has an answer where the mass flow is itself an input, where a
-speed line is vertical, and where it is flat.
+exit's pressure is the boundary condition's. It starts from a direct regression on the inputs. The two estimates are
+weighted by the inverses of their variances, so the regression decides where the pressure says little about the flow:
+on a flat speed line, or where the mass flow is itself an input.
 """
 
 from dataclasses import dataclass
@@ -20,10 +20,12 @@ from cnnfd.surrogate.modal.coordinates import COORDINATES_LAYOUT, FURTHEST, STAT
 from cnnfd.surrogate.modal.row_models import EXIT_STATE, UNCERTAIN, RowModel, padded
 
 SHORTEST_STEP, LONGEST_STEP = 1e-6, 0.03  # in the log of the mass flow
+LONGEST_PRESSURE_STEP = 0.15  # likewise in the exit's pressure, which is the tighter limit on a long machine
+LINEAR_MISMATCH = 0.1  # beyond this the mismatch counts as a log, since it runs away on the side of choke
 # The error of a secant's root is of the order of the product of its distances from the secant's two ends. This
 # limit on that product is in the log of the exit's pressure, squared.
 SETTLED = 4e-6
-MOST_MARCHES = 7
+MOST_MARCHES = 16
 LARGEST_LOSS, LARGEST_WORK = 9.0, 1.0  # on the log scale, and as a row's rise: both far beyond any compressor's
 
 
@@ -64,9 +66,7 @@ class Stack:
     inlet: GaussianProcess  # the log of mass flow over speed, and the first two entries of the inlet's state
     leakage: GaussianProcess  # the log of each plane's mass flow over that of the plane before, as bleeds change it
     boundary: Boundary
-    # How far the mismatch in pressure can be trusted, and the first guess: as standard deviations of their errors.
-    mismatch_error: np.ndarray
-    guess_error: np.ndarray
+    guess_error: np.ndarray  # the standard deviation of the first guess's error
     usual_slope: np.ndarray  # of the mismatch, by the log of the mass flow
     is_operating: np.ndarray  # (feature,)
     build_points: np.ndarray  # as in `Maps`
@@ -104,7 +104,7 @@ class Stack:
     def solve(self, given: Given, with_errors: bool) -> Solution:
         """The flow that meets the boundary condition. Most cases take two or three marches."""
         planes = self.march(given, given.first_guess)[0]
-        mismatch = self.boundary.mismatch(self.coordinates, planes, given.setting)
+        mismatch = self._mismatch(given, planes)
         step = self._step(given, given.first_guess, mismatch, self.usual_slope)
         return self._secant(given, with_errors, planes, mismatch, step, MOST_MARCHES - 1)
 
@@ -114,7 +114,7 @@ class Stack:
         """Marches a `step` on from the flow `before`, which had this `mismatch`, and follows the secant to its root."""
         step = np.copysign(np.maximum(np.abs(step), SHORTEST_STEP), step)
         here, *uncertain = self.march(given, before.flow[0] + step, with_errors)
-        now = self.boundary.mismatch(self.coordinates, here, given.setting)
+        now = self._mismatch(given, here)
         slope, slopes = (now - mismatch) / step, Planes(*((a - b) / step for a, b in zip(here, before, strict=True)))
         last = self._step(given, here.flow[0], now, slope)
         planes = Planes(*(values + last * by_flow for values, by_flow in zip(here, slopes, strict=True)))
@@ -133,7 +133,7 @@ class Stack:
     @property
     def pull(self) -> float:
         """The weight of the first guess, against that of the mismatch."""
-        return float(self.mismatch_error / self.guess_error) ** 2
+        return float((self.boundary.error + 1e-9) / self.guess_error) ** 2
 
     def arrays(self) -> Arrays:
         """As they are stored."""
@@ -160,15 +160,19 @@ class Stack:
     def _remote_slopes(self) -> np.ndarray:
         return np.vstack([model.remote_slopes for model in self.rows])
 
+    def _mismatch(self, given: Given, planes: Planes) -> np.ndarray:
+        mismatch = self.boundary.mismatch(self.coordinates, planes, given.setting)
+        return np.asarray(LINEAR_MISMATCH * np.arcsinh(mismatch / LINEAR_MISMATCH))
+
     def _step(self, given: Given, flow: np.ndarray, mismatch: np.ndarray, slope: np.ndarray) -> np.ndarray:
-        """The Gauss-Newton step on mismatch^2 + pull (flow - first guess)^2, held within LONGEST_STEP."""
+        """The Gauss-Newton step on mismatch^2 + pull (flow - first guess)^2, held within the longest step."""
         step = -(mismatch * slope + self.pull * (flow - given.first_guess)) / (slope**2 + self.pull)
-        return np.asarray(step / (1 + (step / LONGEST_STEP) ** 4) ** 0.25)
+        longest = min(LONGEST_STEP, LONGEST_PRESSURE_STEP / (abs(float(self.usual_slope)) + 1e-9))
+        return np.asarray(step / (1 + (step / longest) ** 4) ** 0.25)
 
 
 STACK_LAYOUT = Layout(
     Stack,
-    mismatch_error="mismatch_error",
     guess_error="guess_error",
     usual_slope="usual_slope",
     is_operating="is_operating",

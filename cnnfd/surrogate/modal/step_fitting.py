@@ -7,7 +7,7 @@ import numpy as np
 from cnnfd.surrogate.modal.blend import Blend
 from cnnfd.surrogate.modal.expansion import Kernels, least_squares, matched
 from cnnfd.surrogate.modal.row_kernel import LikeRows
-from cnnfd.surrogate.modal.row_models import Step, padded
+from cnnfd.surrogate.modal.row_models import NO_INPUT, Step, padded
 from cnnfd.surrogate.modal.row_process import Posterior, RowProcess
 from cnnfd.surrogate.regression import Ridge
 
@@ -31,6 +31,7 @@ class EarlierStep(NamedTuple):
 
     step: Step
     inputs: np.ndarray  # the indices of the earlier machine's features that it takes
+    new_inputs: np.ndarray  # and of the new machine's that the new step takes
     ahead: int  # how many features come before those
     to_earlier: Ridge  # gives the earlier machine's features from the new ones
     is_operating: np.ndarray  # for each new one
@@ -41,11 +42,14 @@ class EarlierStep(NamedTuple):
         The first answer is for a central build of the row, and the second for the case's own.
         """
         behind = self.step.kernels.metrics.shape[1] - self.ahead - len(self.inputs)
+        inputs, is_own = inputs.copy(), self.new_inputs != NO_INPUT
+        # A probe's own inputs may come from a like row, so the row's features decide them.
+        inputs[:, self.new_inputs[is_own]] = features[:, self.ahead + np.flatnonzero(is_own)]
         answers = []
         for asked in (inputs * self.is_operating, inputs):
             earlier = self.to_earlier(asked)
             given = [features.T[: self.ahead], padded(earlier)[self.inputs], features.T[features.shape[1] - behind :]]
-            answers.append(self.step(np.vstack(given))[0].T + earlier @ self.step.remote_slopes.T)
+            answers.append(self.step(np.vstack(given))[0].T)
         return np.stack(answers)
 
 

@@ -26,6 +26,8 @@ def at_fixed_flow(stack: Stack, given: Given, solution: Solution) -> np.ndarray:
     coordinates, planes, rpm = stack.coordinates, solution.planes, given.rpm
     slopes = np.stack([solution.rise_slopes[1:], solution.entropy_slopes[1:]])  # (2, row, case)
     on_flow_coefficient = np.array([coordinates.exponent - 1, 1])
+    # `gain` is d ln(flow coefficient) / d ln(mass flow) behind each row. `downstream` is the later rows' change in
+    # rise and entropy, for a unit change in that log flow coefficient.
     gain = np.maximum(1 + np.tensordot(on_flow_coefficient, slopes, axes=1), LEAST_GAIN)
     downstream = (slopes[:, -1:] - slopes) / gain
 
@@ -59,11 +61,6 @@ def _carried(stack: Stack, effects: np.ndarray, errors: np.ndarray) -> np.ndarra
         draws = np.einsum("aroc,rodc->aodc", effects[:, alike], errors[alike, :, 1:])
         covariance += np.einsum("aodc,bodc->cab", draws, draws) / draws.shape[2]
     return np.asarray(covariance)
-
-
-def mismatch_variance(stack: Stack, given: Given, solution: Solution) -> np.ndarray:
-    """(case,): that of the error in the mismatch between the exit's pressure and the boundary condition's."""
-    return np.asarray(at_fixed_flow(stack, given, solution) @ [1, -1] @ [1, -1] + stack.boundary.error**2)
 
 
 def overall_deviations(stack: Stack, given: Given, solution: Solution) -> dict[str, np.ndarray]:
