@@ -1,6 +1,7 @@
 """Whether the cases that `suggest` chooses teach more than random ones. Usage: python benchmarks/suggestions.py SCRATCH
 
 Both start from the same few cases, choose among the rest of a study's training cases, and are scored on its test cases.
+Name some studies after SCRATCH to take only those.
 """
 
 import sys
@@ -46,9 +47,9 @@ def trial(pool: cnnfd.Dataset, test: cnnfd.Dataset, seed: int, folder: Path) -> 
     ]
 
 
-def main(scratch: Path) -> None:
+def main(scratch: Path, studies: list[str]) -> None:
     one_core()
-    for study in NAMES:
+    for study in studies:
         pool, test = split(study, scratch)
         trials = np.array([trial(pool, test, seed, scratch / study / "suggestions") for seed in range(SEEDS)])
         for place, count in enumerate(ADDED):
@@ -61,4 +62,4 @@ def main(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2:] or NAMES)

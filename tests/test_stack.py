@@ -107,6 +107,14 @@ def test_far_outside_the_data_the_answer_is_finite(stack):
     assert np.isfinite(predicted(stack, Points(features, np.full(20, compressor.RPM), None))).all()
 
 
+def test_the_uncertainty_grows_outside_the_data_but_does_not_run_away(stack):
+    features = np.vstack([drawn(20, 4), 2 * drawn(20, 4)])
+    features[:, :3] = 0
+    given = stack.given(features, np.full(40, compressor.RPM))
+    inside, outside = np.split(overall_deviations(stack, given, stack.solve(given, True))["mass_flow"], 2)
+    assert np.median(outside / inside) > 1.5 and outside.max() < 100 * np.median(inside)
+
+
 def test_a_vertical_speed_line_keeps_its_pressures_apart():
     """Below some back pressure the last stator chokes: the flow ahead of it stays, and its loss takes up the rest."""
 

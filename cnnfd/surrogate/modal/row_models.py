@@ -34,11 +34,16 @@ class Step:
     # (output, 1 + draw, term): the log of the variance of the row's error, and then
     # draws of the part that it shares with like rows.
     error_weights: np.ndarray
+    log_variance_range: np.ndarray  # (2, output, 1): as far as it was fitted. Beyond that the fit would run away
 
     def __call__(self, features: np.ndarray, with_errors: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """The outputs (output, case) without their remote term and, if asked for, their errors (..., case)."""
         terms = self.kernels.terms(features)
-        return self.weights @ terms, self.error_weights @ terms if with_errors else terms[:0]
+        if not with_errors:
+            return self.weights @ terms, terms[:0]
+        errors, (least, most) = self.error_weights @ terms, self.log_variance_range
+        errors[:, 0] = np.minimum(np.maximum(errors[:, 0], least), most)
+        return self.weights @ terms, errors
 
     def arrays(self) -> Arrays:
         """As they are stored."""
@@ -50,7 +55,13 @@ class Step:
         return STEP_LAYOUT.unpack(arrays, kernels=KERNELS_LAYOUT.unpack(arrays))
 
 
-STEP_LAYOUT = Layout(Step, weights="weights", remote_slopes="remote_slopes", error_weights="error_weights")
+STEP_LAYOUT = Layout(
+    Step,
+    weights="weights",
+    remote_slopes="remote_slopes",
+    error_weights="error_weights",
+    log_variance_range="log_variance_range",
+)
 KERNELS_LAYOUT = Layout(Kernels, metrics="metrics", denominators="denominators")
 
 

@@ -111,7 +111,7 @@ def _step(
     centres = np.vstack([probes[loneliest], probes[::-1]])[:CENTRES]
     kernels = matched(Kernels.at(centres, metrics), probes, mean, deviation, scale + 1e-7 * mean.std(axis=0) + 1e-12)
 
-    error_weights = []
+    error_weights, ranges = [], []
     terms = kernels.terms(probes.T)
     weights = least_squares(terms, mean, deviation, probes.shape[1])
     misfits = np.split(mean - (weights @ terms).T, np.cumsum([len(group.weights) for group in groups])[:-1], axis=1)
@@ -120,6 +120,7 @@ def _step(
         for output, amplitude in enumerate(posterior.amplitude[: group.uncertain] + 1e-12):
             log_variance = np.log(amplitude**2 * posterior.variance + misfit[:, output] ** 2)[:, None]
             of_variance = least_squares(terms, log_variance, np.ones(len(probes)), probes.shape[1])
+            ranges.append([[log_variance.min()], [log_variance.max()]])
             error_weights.append(np.vstack([of_variance, amplitude * draws]))
     remote_slopes = np.hstack([posterior.remote_slopes for posterior in posteriors]).T
-    return Step(kernels, weights, remote_slopes, np.stack(error_weights))
+    return Step(kernels, weights, remote_slopes, np.stack(error_weights), np.stack(ranges, axis=1))

@@ -18,7 +18,6 @@ from cnnfd.surrogate.modal.stack import Given, Solution, Stack
 # of the operating inputs.
 INTERACTION = 0.1
 LEAST_GAIN = 0.3  # of a plane's flow coefficient with the mass flow, which is one at the inlet and grows from there
-LARGEST_LOG_VARIANCE = 5.0
 
 
 def at_fixed_flow(stack: Stack, given: Given, solution: Solution) -> np.ndarray:
@@ -55,7 +54,7 @@ def _carried(stack: Stack, effects: np.ndarray, errors: np.ndarray) -> np.ndarra
 
     The draws come on top of each row's whole variance. They are few, so a search could find where they cancel.
     """
-    variances = np.exp(np.minimum(errors[:, :, 0], LARGEST_LOG_VARIANCE))
+    variances = np.exp(errors[:, :, 0])
     covariance = np.einsum("aroc,broc->cab", effects * variances, effects)
     for alike in stack.like_rows:
         draws = np.einsum("aroc,rodc->aodc", effects[:, alike], errors[alike, :, 1:])
