@@ -1,5 +1,7 @@
 """The stack of row models, against closed forms and a mean-line compressor that owes nothing to the RANS cases."""
 
+from dataclasses import replace
+
 import mean_line_compressor as compressor
 import numpy as np
 import pytest
@@ -78,7 +80,7 @@ def test_the_answer_meets_the_boundary_condition_and_is_continuous(stack):
     features = np.linspace(0, 1, 400)[:, None] * drawn(1, 5) * 1.5
     points = Points(features, compressor.RPM * (1 + 0.003 * features[:, 0]), None)
     given = stack.given(features, points.rpm)
-    planes = stack.march(given, stack.solve(given, False).planes.flow[0])[0]
+    planes = stack.solve(given, False).planes
     assert np.abs(stack.boundary.mismatch(stack.coordinates, planes, given.setting)).max() < 2e-4
     assert np.abs(np.diff(predicted(stack, points), 2, axis=0)).max() < 2e-6
 
@@ -93,6 +95,7 @@ def test_errors_add_up_where_every_row_is_pushed_the_same_way(stack):
 
 
 def test_a_poor_first_guess_on_either_side_finds_the_same_flow(stack):
+    stack = replace(stack, row_error=np.array(0.0))  # so that the answer is the matched flow alone
     points = solved(drawn(30, 3), "back_pressure").points
     given = stack.given(points.features, points.rpm)
     flows = [

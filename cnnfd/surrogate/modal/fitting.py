@@ -16,6 +16,7 @@ from cnnfd.surrogate.modal.earlier import Earlier
 from cnnfd.surrogate.modal.maps import Maps
 from cnnfd.surrogate.modal.row_fitting import MOST_CASES, RowFit, by_size
 from cnnfd.surrogate.modal.stack import Stack
+from cnnfd.surrogate.modal.uncertainty import at_fixed_flow
 
 # The first guess errs more for a new build than its leave-one-out error says, which is mostly for known builds.
 GUESS_CAUTION = 4.0
@@ -53,12 +54,18 @@ def fit_stack(problem: Problem, examples: Examples, pool: Pool, earlier: Earlier
         leakage=leakage,
         boundary=boundary,
         guess_error=np.array(GUESS_CAUTION * inlet.error[0] + 1e-9),
+        row_error=np.array(0.0),
         usual_slope=np.array(-float(len(rows))),
         is_operating=problem.is_operating,
         build_points=maps.build_points,
     )
-    given = stack.given(features[chosen[:200]], rpm[chosen[:200]])
-    return replace(stack, usual_slope=np.median(stack.solve(given, with_errors=False).mismatch_slope)), planes
+    # Halfway between two cases, the rows' errors are those of a new case.
+    first, second = np.random.default_rng(0).choice(chosen, (2, 200))
+    given = stack.given((features[first] + features[second]) / 2, (rpm[first] + rpm[second]) / 2)
+    solution = stack.solve(given, with_errors=True)
+    slope = np.median(solution.mismatch_slope)
+    pressure_error = np.sqrt(np.median(at_fixed_flow(stack, given, solution) @ [1, -1] @ [1, -1]))
+    return replace(stack, row_error=np.array(pressure_error / (abs(slope) + 1e-3)), usual_slope=slope), planes
 
 
 def _coordinates(problem: Problem, examples: Examples, earlier: Earlier | None) -> Coordinates:

@@ -67,6 +67,7 @@ class Stack:
     leakage: GaussianProcess  # the log of each plane's mass flow over that of the plane before, as bleeds change it
     boundary: Boundary
     guess_error: np.ndarray  # the standard deviation of the first guess's error
+    row_error: np.ndarray  # likewise of the rows' errors, as the change of log mass flow that has the same effect
     usual_slope: np.ndarray  # of the mismatch, by the log of the mass flow
     is_operating: np.ndarray  # (feature,)
     build_points: np.ndarray  # as in `Maps`
@@ -106,7 +107,11 @@ class Stack:
         planes = self.march(given, given.first_guess)[0]
         mismatch = self._mismatch(given, planes)
         step = self._step(given, given.first_guess, mismatch, self.usual_slope)
-        return self._secant(given, with_errors, planes, mismatch, step, MOST_MARCHES - 1)
+        solution = self._secant(given, with_errors, planes, mismatch, step, MOST_MARCHES - 1)
+        # Part of the way from the first guess has only made up for the rows' errors.
+        flow = solution.planes.flow
+        flow -= (1 - self.matched_share) * (flow[0] - given.first_guess)
+        return solution
 
     def _secant(
         self, given: Given, with_errors: bool, before: Planes, mismatch: np.ndarray, step: np.ndarray, marches: int
@@ -133,7 +138,12 @@ class Stack:
     @property
     def pull(self) -> float:
         """The weight of the first guess, against that of the mismatch."""
-        return float((self.boundary.error + 1e-9) / self.guess_error) ** 2
+        return float(self.boundary.error**2 / (self.guess_error**2 + self.row_error**2)) + 1e-12
+
+    @property
+    def matched_share(self) -> float:
+        """The weight of the matched mass flow in the answer, against that of the first guess."""
+        return float(self.guess_error**2 / (self.guess_error**2 + self.row_error**2))
 
     def arrays(self) -> Arrays:
         """As they are stored."""
@@ -174,6 +184,7 @@ class Stack:
 STACK_LAYOUT = Layout(
     Stack,
     guess_error="guess_error",
+    row_error="row_error",
     usual_slope="usual_slope",
     is_operating="is_operating",
     build_points="build_points",

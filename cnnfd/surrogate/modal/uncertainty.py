@@ -75,6 +75,8 @@ def overall_deviations(stack: Stack, given: Given, solution: Solution) -> dict[s
     rise = np.eye(4)[0] + solution.rise_slopes[-1, :, None] * flow
     entropy = np.eye(4)[1] + solution.entropy_slopes[-1, :, None] * flow
 
+    flow = stack.matched_share * flow + (1 - stack.matched_share) * np.eye(4)[3]
+
     planes, exponent = solution.planes, stack.coordinates.exponent
     total_rise, total_entropy = np.maximum(np.abs(planes.rise[-1, :, None]), 1e-6), planes.entropy[-1, :, None]
     mass_flow, efficiency = np.exp(planes.flow[0, :, None]), (entropy - total_entropy / total_rise * rise) / total_rise
