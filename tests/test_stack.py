@@ -95,7 +95,7 @@ def test_errors_add_up_where_every_row_is_pushed_the_same_way(stack):
 
 
 def test_a_poor_first_guess_on_either_side_finds_the_same_flow(stack):
-    stack = replace(stack, row_error=np.array(0.0))  # so that the answer is the matched flow alone
+    stack = replace(stack, matched_share=np.array(1.0))  # so that the answer is the matched flow alone
     points = solved(drawn(30, 3), "back_pressure").points
     given = stack.given(points.features, points.rpm)
     flows = [

@@ -29,7 +29,7 @@ def fit_stack(problem: Problem, examples: Examples, pool: Pool, earlier: Earlier
     """The stack, and the cases' flows with the states that it predicts from their true mean lines."""
     features, rpm = examples.points.features, examples.points.rpm
     coordinates = _coordinates(problem, examples, earlier)
-    if earlier and _largest_spread(coordinates, examples) > WIDEST_SPREAD:
+    if earlier and not _can_carry_rows(earlier, coordinates, examples):
         earlier, coordinates = None, Coordinates.fit(problem.machine, examples)
     solved = coordinates.planes(examples)
     relevance, flow_steps = np.where(problem.is_operating, OPERATING, BUILD), np.diff(solved.flow, axis=0)
@@ -46,6 +46,7 @@ def fit_stack(problem: Problem, examples: Examples, pool: Pool, earlier: Earlier
     rows = RowFit(problem, coordinates, features, rpm, planes, outputs, chosen, maps, pool, earlier).models()
 
     boundary = Boundary.fit(problem, coordinates, features, planes)
+    guess_error = GUESS_CAUTION * inlet.error[0] + 1e-9
     stack = Stack(
         coordinates=coordinates,
         like_rows=problem.machine.like_rows,
@@ -53,19 +54,26 @@ def fit_stack(problem: Problem, examples: Examples, pool: Pool, earlier: Earlier
         inlet=inlet,
         leakage=leakage,
         boundary=boundary,
-        guess_error=np.array(GUESS_CAUTION * inlet.error[0] + 1e-9),
-        row_error=np.array(0.0),
+        guess_error=np.array(guess_error),
+        pull=np.array((boundary.error / guess_error) ** 2 + 1e-12),
+        matched_share=np.array(1.0),
         usual_slope=np.array(-float(len(rows))),
         is_operating=problem.is_operating,
         build_points=maps.build_points,
     )
+    if problem.is_operating.all():  # the rows have learnt one build's map from the inputs, and need no matching
+        return replace(stack, pull=np.array(1e12), matched_share=np.array(0.0)), planes
+
     # Halfway between two cases, the rows' errors are those of a new case.
     first, second = np.random.default_rng(0).choice(chosen, (2, 200))
     given = stack.given((features[first] + features[second]) / 2, (rpm[first] + rpm[second]) / 2)
     solution = stack.solve(given, with_errors=True)
     slope = np.median(solution.mismatch_slope)
     pressure_error = np.sqrt(np.median(at_fixed_flow(stack, given, solution) @ [1, -1] @ [1, -1]))
-    return replace(stack, row_error=np.array(pressure_error / (abs(slope) + 1e-3)), usual_slope=slope), planes
+    # The rows' errors count as the change of mass flow that has the same effect on the exit's pressure.
+    variance = guess_error**2 + (pressure_error / (abs(slope) + 1e-3)) ** 2
+    pull, share = boundary.error**2 / variance + 1e-12, guess_error**2 / variance
+    return replace(stack, pull=np.array(pull), matched_share=np.array(share), usual_slope=slope), planes
 
 
 def _coordinates(problem: Problem, examples: Examples, earlier: Earlier | None) -> Coordinates:
@@ -86,11 +94,13 @@ def _coordinates(problem: Problem, examples: Examples, earlier: Earlier | None) 
     )
 
 
-def _largest_spread(coordinates: Coordinates, examples: Examples) -> float:
-    """The largest rms of any row's inflow feature."""
+def _can_carry_rows(earlier: Earlier, coordinates: Coordinates, examples: Examples) -> bool:
+    """Rows that learnt one build's map are of another kind than those that learnt builds."""
+    if earlier.stack.is_operating.all() != earlier.problem.is_operating.all():
+        return False
     planes, rows = coordinates.planes(examples), range(len(coordinates.rotating))
     inflows = np.stack([coordinates.inflow(row, planes, examples.points.rpm) for row in rows])
-    return float(np.sqrt((inflows**2).mean(axis=-1)).max())
+    return bool(np.sqrt((inflows**2).mean(axis=-1)).max() < WIDEST_SPREAD)
 
 
 def _most_informative(process: GaussianProcess, features: np.ndarray) -> np.ndarray:

@@ -72,7 +72,9 @@ class RowFit:
         points = np.stack([point_of(inflow, self._padded, self._conditions) for inflow in inflows])
         is_point = np.arange(points.shape[1]) < POINT
         no_remote = np.zeros_like(self._remote(alike))
-        rows = LikeRows(points.mT, is_point, np.zeros_like(is_point), is_point, self.features, no_remote)
+        is_unused = is_point & self.problem.is_operating.all()
+        is_curved = ~is_point if is_unused.any() else is_point
+        rows = LikeRows(points.mT, is_curved, is_unused, is_curved, self.features, no_remote)
         targets = np.concatenate([self.outputs[alike], inflows[:, POINT:]], axis=1)
         groups = [Outputs(np.array([self.coordinates.rotating[alike[0]], 1.0]), 2), _state_outputs(targets[:, 2:])]
         earlier = self._earlier_steps(alike, lambda model: (model.usual_flow, model.conditions), POINT)
@@ -179,7 +181,12 @@ class RowFit:
 
     @cached_property
     def _conditions(self) -> np.ndarray:
-        """The operating features other than the speed and the throttle, which a row's point stands for."""
+        """The operating features other than the speed and the throttle, which a row's point stands for.
+
+        If no build input varies, a map is learnt best from the inputs themselves. Then it is all of them.
+        """
+        if self.problem.is_operating.all():
+            return np.arange(len(self.problem.features))
         is_speed = [name.quantity == "rpm" for name in self.problem.features]
         return np.setdiff1d(np.flatnonzero(self.problem.is_operating & ~np.array(is_speed)), self.problem.throttles)
 

@@ -48,7 +48,7 @@ class LikeRows:
 
     features: np.ndarray  # (row, case, feature): about unit variance
     is_map: np.ndarray  # (feature,): true for the features of the map term
-    is_throttle: np.ndarray  # (feature,): these are in the map term only
+    is_throttle: np.ndarray  # (feature,): these are in no linear term
     is_curved: np.ndarray  # (feature,): true for those of the other two Cauchy terms
     inputs: np.ndarray  # (case, input): the features of the whole machine
     remote: np.ndarray  # (row, kind, input): true for the inputs that are remote in each of REMOTE_KINDS

@@ -67,7 +67,8 @@ class Stack:
     leakage: GaussianProcess  # the log of each plane's mass flow over that of the plane before, as bleeds change it
     boundary: Boundary
     guess_error: np.ndarray  # the standard deviation of the first guess's error
-    row_error: np.ndarray  # likewise of the rows' errors, as the change of log mass flow that has the same effect
+    pull: np.ndarray  # the weight of the first guess in the matching, against that of the mismatch
+    matched_share: np.ndarray  # the weight of the matched mass flow in the answer, against that of the first guess
     usual_slope: np.ndarray  # of the mismatch, by the log of the mass flow
     is_operating: np.ndarray  # (feature,)
     build_points: np.ndarray  # as in `Maps`
@@ -135,16 +136,6 @@ class Stack:
                 values[..., rest] += share[rest] * (new - values[..., rest])
         return solution
 
-    @property
-    def pull(self) -> float:
-        """The weight of the first guess, against that of the mismatch."""
-        return float(self.boundary.error**2 / (self.guess_error**2 + self.row_error**2)) + 1e-12
-
-    @property
-    def matched_share(self) -> float:
-        """The weight of the matched mass flow in the answer, against that of the first guess."""
-        return float(self.guess_error**2 / (self.guess_error**2 + self.row_error**2))
-
     def arrays(self) -> Arrays:
         """As they are stored."""
         parts = {f"row{index}": model.arrays() for index, model in enumerate(self.rows)}
@@ -184,7 +175,8 @@ class Stack:
 STACK_LAYOUT = Layout(
     Stack,
     guess_error="guess_error",
-    row_error="row_error",
+    pull="pull",
+    matched_share="matched_share",
     usual_slope="usual_slope",
     is_operating="is_operating",
     build_points="build_points",
