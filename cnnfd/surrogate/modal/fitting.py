@@ -18,7 +18,7 @@ from cnnfd.surrogate.modal.row_fitting import MOST_CASES, RowFit, by_size
 from cnnfd.surrogate.modal.stack import Stack
 from cnnfd.surrogate.modal.uncertainty import at_fixed_flow
 
-# The first guess errs more for a new build than its leave-one-out error says, which is mostly for known builds.
+# Where builds vary, the first guess errs more for a new one than its leave-one-out error says.
 GUESS_CAUTION = 4.0
 # In an earlier model's standard deviations. Its rows know nothing of flows that spread further, as a map's do
 # from those of builds at one point, so they are then left out.
@@ -46,7 +46,7 @@ def fit_stack(problem: Problem, examples: Examples, pool: Pool, earlier: Earlier
     rows = RowFit(problem, coordinates, features, rpm, planes, outputs, chosen, maps, pool, earlier).models()
 
     boundary = Boundary.fit(problem, coordinates, features, planes)
-    guess_error = GUESS_CAUTION * inlet.error[0] + 1e-9
+    guess_error = (1 if problem.is_operating.all() else GUESS_CAUTION) * inlet.error[0] + 1e-9
     stack = Stack(
         coordinates=coordinates,
         like_rows=problem.machine.like_rows,
@@ -61,9 +61,6 @@ def fit_stack(problem: Problem, examples: Examples, pool: Pool, earlier: Earlier
         is_operating=problem.is_operating,
         build_points=maps.build_points,
     )
-    if problem.is_operating.all():  # the rows have learnt one build's map from the inputs, and need no matching
-        return replace(stack, pull=np.array(1e12), matched_share=np.array(0.0)), planes
-
     # Halfway between two cases, the rows' errors are those of a new case.
     first, second = np.random.default_rng(0).choice(chosen, (2, 200))
     given = stack.given((features[first] + features[second]) / 2, (rpm[first] + rpm[second]) / 2)
