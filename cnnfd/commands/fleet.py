@@ -120,7 +120,7 @@ def _gather(settings: Fleet, study: FleetStudy, folder: OutputFolder, parts: Par
     import polars as pl
 
     from cnnfd.data.table import csv_writer, write_csv
-    from cnnfd.files import atomic, write_bytes
+    from cnnfd.files import DeferredErrorFile, atomic, write_bytes
     from cnnfd.report.fleet_page import fleet_page
     from cnnfd.studies.fleet import FleetResults
     from cnnfd.studies.fleet_summary import FleetSummary, sample_builds
@@ -136,8 +136,8 @@ def _gather(settings: Fleet, study: FleetStudy, folder: OutputFolder, parts: Par
         verdicts = study.verdicts([parts.read(number, "judged") for number in range(count)])
     if verdicts:
         write_csv(folder.path / VERDICTS, verdicts.table)
-    with atomic(folder.path / PARQUET) as temporary:
-        pl.scan_parquet(paths, glob=False).sink_parquet(temporary, compression="lz4")
+    with atomic(folder.path / PARQUET) as temporary, DeferredErrorFile(temporary, "w") as file:
+        pl.scan_parquet(paths, glob=False).sink_parquet(file, compression="lz4")
     sample = []
     with csv_writer(folder.path / CSV) as append:
         for number in range(count):

@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from cnnfd.capacity import require_space
-from cnnfd.files import OutputFolder, atomic
+from cnnfd.files import DeferredErrorFile, OutputFolder, atomic
 
 PARTS_AIMED_FOR = 64  # so that a job array or many ranks have something to share
 
@@ -54,8 +54,8 @@ class Parts:
 
     def write(self, number: int, name: str, table: pl.DataFrame) -> None:
         """Stores a table, atomically, as the file called `name` of task `number`."""
-        with atomic(self.path(number, name)) as temporary:
-            table.write_parquet(temporary, compression="lz4", statistics=False)
+        with atomic(self.path(number, name)) as temporary, DeferredErrorFile(temporary, "w") as file:
+            table.write_parquet(file, compression="lz4", statistics=False)
 
     def read(self, number: int, name: str) -> pl.DataFrame:
         """Returns the table that `write` stored under this number and name."""

@@ -112,7 +112,8 @@ def explaining_full_disk(folder: Path) -> Iterator[None]:
 class DeferredErrorFile(io.FileIO):
     """A file that puts off the error of a failed write until `raise_if_failed`, or the end of its `with` block.
 
-    It is for HDF5, which crashes the process if a write fails while it is closing a file on a full disk.
+    It is for HDF5, which crashes the process if a write fails while it is closing a file on a full disk, and for
+    Parquet, whose writer hides the cause of a failure in a page's header.
     """
 
     error: OSError | None = None
