@@ -81,7 +81,7 @@ class RowFit:
         is_point = np.arange(points.shape[1]) < POINT
         no_remote = np.zeros_like(self._remote(alike))
         is_unused = is_point & self.problem.is_operating.all()
-        is_curved = ~is_point if is_unused.any() else is_point
+        is_curved = ~is_unused
         rows = LikeRows(points.mT, is_curved, is_unused, is_curved, self.features, no_remote)
         targets = np.concatenate([self.outputs[alike], inflows[:, POINT:]], axis=1)
         groups = [Outputs(np.array([self.coordinates.rotating[alike[0]], 1.0]), 2), _state_outputs(targets[:, 2:])]
