@@ -12,6 +12,10 @@ from conftest import ROOT, finished
 import cnnfd
 from cnnfd.commands.demo import EXAMPLE
 from cnnfd.data.dataset import write_dataset
+from cnnfd.pool import Pool
+from cnnfd.surrogate.modal.fitting import fit_stack
+from cnnfd.surrogate.options import Options
+from cnnfd.surrogate.plan import TrainingPlan
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +70,41 @@ def test_a_builds_effect_at_part_speed_follows_from_its_effect_at_design(tmp_pat
     cnnfd.train(data.path, output=tmp_path / "model")
     evaluation = cnnfd.evaluate(tmp_path / "model", data.path, output=tmp_path / "scores")
     assert evaluation.score("overall", "mass_flow")["mae_percent"] < 0.04  # 0.055 if the effect is held constant
+
+
+def stack_errors(data):
+    """The MAE in mass flow, %, and in efficiency, points, on the test cases. Without intervals the fit is quick."""
+    plan = TrainingPlan.make(data, Options())
+    stack = fit_stack(plan.encoder.problem, plan.examples, Pool(1))[0]
+    test = plan.encoder.examples(data.take(np.flatnonzero(np.equal(data.cases.splits, "test"))))
+    ours = stack.solve(stack.given(test.points.features, test.points.rpm), with_errors=False).planes
+    true = stack.coordinates.planes(test)
+    errors = ours.flow[0] - true.flow[0], ours.entropy[-1] / ours.rise[-1] - true.entropy[-1] / true.rise[-1]
+    return 100 * np.abs(errors).mean(axis=1)
+
+
+def test_a_map_with_variable_vanes_gives_other_builds_of_ten_stages(tmp_path):
+    folders = [ROOT / "jobs/studies" / name / "data" for name in ("ten_stage_builds", "ten_stage_trials")]
+    flow, efficiency = stack_errors(cnnfd.merge(folders, drop="test_*", test="trial_*", output=tmp_path / "a.h5"))
+    assert flow < 0.022 and efficiency < 0.013  # 0.027 in mass flow if the vanes act only linearly
+
+
+def test_the_rise_of_loss_towards_stall_is_learnt_from_blade_shapes(tmp_path):
+    folder, chosen = ROOT / "jobs/studies/design/data", {"drop": "geometry_*[05]", "test": "geometry_*[16]"}
+    flow, efficiency = stack_errors(cnnfd.merge([folder], **chosen, output=tmp_path / "a.h5"))
+    assert flow < 0.035 and efficiency < 0.03
+
+
+def test_margins_at_many_speeds_are_those_of_each_speed_alone(model):
+    builds = {"count": 20, "inputs": {"clearance.R1": [0.001, 0.0025], "stagger.S1": [-1, 1]}}
+    speed = model.baseline_inputs["rpm"] * np.linspace(0.97, 1.03, 24)
+
+    def margins(speeds):
+        results = cnnfd.fleet(model, builds=builds, points={"rpm": speeds.tolist()}, fill_baseline=True)
+        return results.performance.collect()["limit_margin"].to_numpy().reshape(-1, len(speeds))
+
+    exact = np.hstack([margins(part) for part in np.split(speed, 2)])
+    assert 0 < np.abs(margins(speed) - exact).max() < 5e-5 < exact.std(axis=0).min() / 10
 
 
 def test_the_demo_reproduces_the_shipped_archive_and_spares_edits(demo, rans, refused, tmp_path):

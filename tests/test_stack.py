@@ -15,7 +15,7 @@ from cnnfd.surrogate.modal.expansion import Kernels, least_squares, matched
 from cnnfd.surrogate.modal.fitting import fit_stack
 from cnnfd.surrogate.modal.maps import Maps
 from cnnfd.surrogate.modal.row_fitting import lined_up
-from cnnfd.surrogate.modal.row_kernel import LikeRows, cauchy, negative_log_posterior
+from cnnfd.surrogate.modal.row_kernel import LikeRows, negative_log_posterior
 from cnnfd.surrogate.modal.row_process import RowProcess
 from cnnfd.surrogate.modal.uncertainty import overall_deviations
 from cnnfd.surrogate.regression import Ridge
@@ -91,8 +91,12 @@ def test_errors_add_up_where_every_row_is_pushed_the_same_way(stack):
     stage = np.array([int(name[-1]) for name in BUILD])
     features[0, 3:], features[1, 3:] = 1.7, 1.7 * (-1) ** stage
     given = stack.given(features, np.full(2, compressor.RPM))
-    aligned, mixed = overall_deviations(stack, given, stack.solve(given, True))["polytropic_efficiency"]
-    assert aligned > 1.1 * mixed
+    solution = stack.solve(given, True)
+    together = overall_deviations(stack, given, solution)["polytropic_efficiency"]
+    # Drawn for each row apart from its like, the same errors would add only as squares.
+    apart = replace(stack, like_rows=[[row] for row in range(len(stack.rows))])
+    aligned, mixed = together / overall_deviations(apart, given, solution)["polytropic_efficiency"]
+    assert aligned > max(mixed, 1.2)
 
 
 def test_a_poor_first_guess_on_either_side_finds_the_same_flow(stack):
@@ -178,15 +182,32 @@ def test_with_few_examples_the_process_is_the_exact_one():
     assert posterior.variance == pytest.approx(variance, rel=1e-3)
 
 
+def test_a_bend_along_a_mixture_of_features_is_learnt_from_few_cases():
+    random = np.random.default_rng(3)
+    features, probes, mixture = random.normal(size=(3, 30, 20)), random.normal(size=(200, 20)), random.normal(size=20)
+    every, inputs = np.ones(20, bool), np.zeros((30, 1))
+    rows = LikeRows(features, ~every, ~every, every, inputs, np.zeros((3, 3, 1), bool))
+
+    def loss(at):
+        return np.exp(at @ mixture / np.linalg.norm(mixture) / 2)[..., None]
+
+    errors = RowProcess(rows, loss(features), np.ones(1)).posterior(0, probes, np.zeros((200, 1))).mean - loss(probes)
+    linear = Ridge.fit(np.concatenate(features), np.concatenate(loss(features)))(probes) - loss(probes)
+    assert np.abs(errors).mean() < np.abs(linear).mean() / 4
+
+
 def test_an_expansion_finds_the_kernels_that_a_function_is_made_of():
     random = np.random.default_rng(2)
     centres, probes, asked = random.normal(size=(3, 200, 5))
-    metrics = np.array([np.ones(5), [4, 4, 0, 0, 0]])
+    direction, metrics = np.array([[1, 0, -1, 2, 0]]), np.array([np.ones(6), [4, 4, 0, 0, 0, 0]])
 
     def function(at):
-        return at[:, :1] + cauchy(at, centres[[7]], metrics[0]) - 2 * cauchy(at, centres[[3]], metrics[1])
+        first, second = at - centres[7], at - centres[3]
+        broad = 1 / (1 + (first**2).sum(axis=1) + (first @ direction[0]) ** 2)
+        return (at[:, 0] + broad - 2 / (1 + 4 * (second[:, :2] ** 2).sum(axis=1)))[:, None]
 
-    kernels = matched(Kernels.at(centres[:20], metrics), probes, function(probes), np.ones(200), np.array([1e-2]))
+    candidates = Kernels.at(centres[:20], direction, metrics)
+    kernels = matched(candidates, probes, function(probes), np.ones(200), np.array([1e-2]))
     weights = least_squares(kernels.terms(probes.T), function(probes), np.ones(200), 5)
     assert len(kernels.denominators) == 2
     assert pytest.approx(function(asked), abs=1e-5) == (weights @ kernels.terms(asked.T)).T

@@ -9,7 +9,7 @@ from cnnfd.data.cases import Cases
 SHARES = {"train": 0.7, "validation": 0.2, "test": 0.1}
 STRATA = 10
 FEWEST_GROUPS = 5
-MOST_CASES_FOR_TEN_FOLDS = 150
+MOST_CASES_FOR_TEN_FOLDS, MOST_GROUPS_FOR_TEN_FOLDS = 150, 60
 
 
 def groups(cases: Cases, is_build: np.ndarray) -> np.ndarray:
@@ -90,8 +90,9 @@ def folds(features: np.ndarray, group: np.ndarray, seed: int) -> list[np.ndarray
 
     There are ten folds, or five where there are many cases and fits are slow, but never more folds than groups.
     """
-    wanted = 10 if len(group) <= MOST_CASES_FOR_TEN_FOLDS else 5
-    count = min(wanted, len(np.unique(group)))
+    group_count = len(np.unique(group))
+    has_few = len(group) <= MOST_CASES_FOR_TEN_FOLDS and group_count <= MOST_GROUPS_FOR_TEN_FOLDS
+    count = min(10 if has_few else 5, group_count)
     sets = assign_to_sets(stratified_order(features, group, seed), group, [1.0] * count)
     return [np.flatnonzero(sets == fold) for fold in range(count)]
 

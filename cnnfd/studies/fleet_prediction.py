@@ -126,11 +126,17 @@ def _extras(
     """Returns the value and the half-width of each of the matrix's extra results."""
     extras = {}
     if LIMIT_MARGIN in matrix.extras:
-        extras[LIMIT_MARGIN] = limit_margin(model, matrix.line, cases, values, half_widths, matrix.speed_lines)
+        extras[LIMIT_MARGIN] = _margin(model, matrix, cases, values, half_widths)
     if of_rows := [name for name in matrix.extras if name != LIMIT_MARGIN]:
         row_values, row_half_widths = row_results(model, cases, of_rows)
         extras |= {name: (row_values[name], row_half_widths[name]) for name in of_rows}
     return extras
+
+
+def _margin(
+    model: Model, matrix: CaseMatrix, cases: np.ndarray, values: Overall, half_widths: Overall
+) -> tuple[np.ndarray, np.ndarray]:
+    return limit_margin(model, matrix.line, cases, values, half_widths, matrix.speed_lines, matrix.scheduled)
 
 
 def performance_table(model: Model, matrix: CaseMatrix, prediction: FleetPrediction) -> pl.DataFrame:
@@ -146,8 +152,7 @@ def performance_table(model: Model, matrix: CaseMatrix, prediction: FleetPredict
     if line:
         numbers[names[line.along]] = np.where(prediction.has_no_result, np.nan, prediction.inputs[..., line.along])
     if has_limit_margin(model, line) and LIMIT_MARGIN not in numbers:
-        results = prediction.values, prediction.half_widths
-        margin, half_width = limit_margin(model, line, prediction.inputs, *results, matrix.speed_lines)
+        margin, half_width = _margin(model, matrix, prediction.inputs, prediction.values, prediction.half_widths)
         numbers |= interval_columns(LIMIT_MARGIN, np.where(prediction.has_no_result, np.nan, margin), half_width)
 
     build_count, point_count = prediction.status.shape

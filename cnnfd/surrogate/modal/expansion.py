@@ -13,7 +13,7 @@ from scipy.linalg import cho_solve
 from cnnfd.surrogate.kernel import cholesky_factor
 
 TOLERANCE = 0.2  # the rms misfit that is left, over the process's standard deviation
-KERNELS_A_FEATURE, FEWEST_ALLOWED = 5, 96  # the most kernels that an expansion may have
+KERNELS_A_FEATURE, FEWEST_ALLOWED = 2, 60  # the most kernels that an expansion may have
 RIDGE = 1e-10  # on a kernel's weight: it keeps them from cancelling one another to more digits than there are
 LINEAR_RIDGE = 1e-7  # on a slope: inputs that depend on one another differ by their rounding
 
@@ -21,24 +21,30 @@ LINEAR_RIDGE = 1e-7  # on a slope: inputs that depend on one another differ by t
 class Kernels(NamedTuple):
     """Cauchy kernels. Arrays have the cases on their last axis, which is the quickest order for many small steps."""
 
-    metrics: np.ndarray  # (metric, feature)
-    # (kernel, metric + 1 + feature): a kernel is one over this times (metrics @ features^2, 1, features)
+    directions: np.ndarray  # (direction, feature), on which the features are projected
+    metrics: np.ndarray  # (metric, feature + direction): weights on the squares of the features and their projections
+    # (kernel, metric + 1 + feature): a kernel is one over this times (each metric's sum of squares, 1, features)
     denominators: np.ndarray
 
     @classmethod
-    def at(cls, centres: np.ndarray, metrics: np.ndarray) -> "Kernels":
+    def at(cls, centres: np.ndarray, directions: np.ndarray, metrics: np.ndarray) -> "Kernels":
         """One for each of the `centres` (centre, feature) with each of the metrics."""
+        axes = np.vstack([np.eye(centres.shape[1]), directions])
+        along = centres @ axes.T
         blocks = [
-            np.column_stack([np.tile(choice, (len(centres), 1)), 1 + centres**2 @ metric, -2 * centres * metric])
+            np.column_stack([np.tile(choice, (len(centres), 1)), 1 + along**2 @ metric, -2 * along * metric @ axes])
             for choice, metric in zip(np.eye(len(metrics)), metrics, strict=True)
         ]
-        return cls(metrics, np.vstack(blocks))
+        return cls(directions, metrics, np.vstack(blocks))
 
     def terms(self, features: np.ndarray) -> np.ndarray:
         """(1 + feature + kernel, case): one, the `features` (feature, case), and each kernel's value there."""
         squares, end = len(self.metrics), self.denominators.shape[1]
         terms = np.empty((end + len(self.denominators), features.shape[1]))
-        np.matmul(self.metrics, np.square(features), out=terms[:squares])
+        along = np.empty((self.metrics.shape[1], features.shape[1]))
+        np.square(features, out=along[: len(features)])
+        np.square(self.directions @ features, out=along[len(features) :])
+        np.matmul(self.metrics, along, out=terms[:squares])
         terms[squares], terms[squares + 1 : end] = 1, features
         kernels = np.matmul(self.denominators, terms[:end], out=terms[end:])
         np.divide(1.0, kernels, out=kernels)  # twice as quick as np.reciprocal

@@ -117,8 +117,7 @@ class Modal(Method):
     def _solve(self, features: np.ndarray, rpm: np.ndarray, with_errors: bool) -> tuple[Planes, dict[str, np.ndarray]]:
         """The matched flow and, if asked for, the standard deviations of the overall quantities."""
         flows, deviations = [], []
-        for start in range(0, len(rpm), MARCHED_AT_ONCE):
-            cases = slice(start, start + MARCHED_AT_ONCE)
+        for cases in np.array_split(np.arange(len(rpm)), -(-len(rpm) // MARCHED_AT_ONCE)):
             given = self.stack.given(features[cases], rpm[cases])
             solution = self.stack.solve(given, with_errors)
             flows.append(solution.planes)

@@ -62,7 +62,7 @@ STEP_LAYOUT = Layout(
     error_weights="error_weights",
     log_variance_range="log_variance_range",
 )
-KERNELS_LAYOUT = Layout(Kernels, metrics="metrics", denominators="denominators")
+KERNELS_LAYOUT = Layout(Kernels, directions="directions", metrics="metrics", denominators="denominators")
 
 
 class RowAnswer(NamedTuple):

@@ -12,7 +12,7 @@ from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpstrf
 
 from cnnfd.surrogate.kernel import add_noise, cholesky_factor, triangular_inverse
-from cnnfd.surrogate.modal.row_kernel import JITTER, LikeRows, RowKernel, cauchy, tuned_kernel
+from cnnfd.surrogate.modal.row_kernel import JITTER, LikeRows, RowKernel, tuned_kernel
 
 MOST_CANDIDATES, MOST_INDUCING_POINTS = 900, 320
 DRAWS = 16  # of the shared part's error
@@ -40,13 +40,14 @@ class SharedBasis:
     def of(cls, kernel: RowKernel, features: np.ndarray) -> "SharedBasis":
         """Takes the most informative of the examples `features` (example, feature) for inducing points."""
         candidates = np.random.default_rng(0).permutation(features)[:MOST_CANDIDATES]
-        factor, pivots, rank, _ = dpstrf(cauchy(candidates, candidates, kernel.metric).T, tol=1e-8, lower=True)
+        covariance = kernel.cauchy(candidates, candidates, kernel.metric)
+        factor, pivots, rank, _ = dpstrf(covariance.T, tol=1e-8, lower=True)
         count = min(rank, MOST_INDUCING_POINTS)
         inverse = triangular_inverse(np.tril(factor[:count, :count]))
         return cls(kernel, candidates[pivots[:count] - 1], inverse)
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
-        curved = cauchy(features, self.inducing_points, self.kernel.metric) @ self.inverse_factor.T
+        curved = self.kernel.cauchy(features, self.inducing_points, self.kernel.metric) @ self.inverse_factor.T
         return np.hstack([features * np.sqrt(self.kernel.slopes), curved * np.sqrt(self.kernel.shared)])
 
 

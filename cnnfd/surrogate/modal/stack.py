@@ -121,10 +121,11 @@ class Stack:
         step = np.copysign(np.maximum(np.abs(step), SHORTEST_STEP), step)
         here, *uncertain = self.march(given, before.flow[0] + step, with_errors)
         now = self._mismatch(given, here)
-        slope, slopes = (now - mismatch) / step, Planes(*((a - b) / step for a, b in zip(here, before, strict=True)))
+        slope = (now - mismatch) / step
         last = self._step(given, here.flow[0], now, slope)
-        planes = Planes(*(values + last * by_flow for values, by_flow in zip(here, slopes, strict=True)))
-        solution = Solution(planes, slopes.rise, slopes.entropy, slope, *uncertain)
+        planes = Planes(*(_extended(start, end, last / step) for start, end in zip(before, here, strict=True)))
+        slopes = (here.rise - before.rise) / step, (here.entropy - before.entropy) / step
+        solution = Solution(planes, *slopes, slope, *uncertain)
 
         # Another march takes over gradually, so that the answer stays continuous in the inputs.
         share = (np.abs(last * (last + step)) * (slope**2 + 1) / SETTLED - 1).clip(0, 1)
@@ -181,6 +182,14 @@ STACK_LAYOUT = Layout(
     is_operating="is_operating",
     build_points="build_points",
 )
+
+
+def _extended(start: np.ndarray, end: np.ndarray, share: np.ndarray) -> np.ndarray:
+    """The values that lie a `share` of the step from `start` to `end` further on."""
+    values = end - start
+    values *= share
+    values += end
+    return np.asarray(values)
 
 
 def _limited(values: np.ndarray, limit: float) -> np.ndarray:

@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from cnnfd.surrogate.modal.blend import Blend
 from cnnfd.surrogate.modal.expansion import Kernels, least_squares, matched
-from cnnfd.surrogate.modal.row_kernel import LikeRows
+from cnnfd.surrogate.modal.row_kernel import LikeRows, RowKernel
 from cnnfd.surrogate.modal.row_models import NO_INPUT, Step, padded
 from cnnfd.surrogate.modal.row_process import Posterior, RowProcess
 from cnnfd.surrogate.regression import Ridge
@@ -41,7 +42,7 @@ class EarlierStep(NamedTuple):
 
         The first answer is for a central build of the row, and the second for the case's own.
         """
-        behind = self.step.kernels.metrics.shape[1] - self.ahead - len(self.inputs)
+        behind = self.step.kernels.directions.shape[1] - self.ahead - len(self.inputs)
         inputs, is_own = inputs.copy(), self.new_inputs != NO_INPUT
         # A probe's own inputs may come from a like row, so the row's features decide them.
         inputs[:, self.new_inputs[is_own]] = features[:, self.ahead + np.flatnonzero(is_own)]
@@ -76,9 +77,17 @@ def fit_step(
         mean = np.hstack([posterior.mean for posterior in posteriors])
         if earlier:
             mean += blends[row](earlier[row](probes, inputs))
-        metrics = np.vstack([process.kernel.metrics(row) for process in processes])
+        metrics = _joined_metrics([process.kernel for process in processes], row)
         steps.append(_step(probes, mean, posteriors, metrics, groups))
     return steps
+
+
+def _joined_metrics(kernels: list[RowKernel], row: int) -> tuple[np.ndarray, np.ndarray]:
+    """The directions and the metrics of all these kernels, as `Kernels` holds them."""
+    metrics, width = [kernel.metrics(row) for kernel in kernels], len(kernels[0].directions)
+    of_directions = block_diag(*(metric[:, width:] for metric in metrics))
+    directions = np.vstack([kernel.directions.T for kernel in kernels])
+    return directions, np.hstack([np.vstack(metrics)[:, :width], of_directions])
 
 
 def _probes(rows: LikeRows, row: int) -> tuple[np.ndarray, np.ndarray]:
@@ -98,7 +107,11 @@ def _probes(rows: LikeRows, row: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _step(
-    probes: np.ndarray, mean: np.ndarray, posteriors: list[Posterior], metrics: np.ndarray, groups: list[Outputs]
+    probes: np.ndarray,
+    mean: np.ndarray,
+    posteriors: list[Posterior],
+    metrics: tuple[np.ndarray, np.ndarray],
+    groups: list[Outputs],
 ) -> Step:
     """The step that gives `mean` (probe, output) at the `probes`, with the errors that the `posteriors` have there."""
     variances = np.stack([posterior.variance for posterior in posteriors])
@@ -109,7 +122,7 @@ def _step(
     # The cases that are least like the others are the likeliest centres, since the sharpest bends lie there.
     loneliest = np.argsort(-deviation[:-MIXED_PROBES])[:CASE_CENTRES]
     centres = np.vstack([probes[loneliest], probes[::-1]])[:CENTRES]
-    kernels = matched(Kernels.at(centres, metrics), probes, mean, deviation, scale + 1e-7 * mean.std(axis=0) + 1e-12)
+    kernels = matched(Kernels.at(centres, *metrics), probes, mean, deviation, scale + 1e-7 * mean.std(axis=0) + 1e-12)
 
     error_weights, ranges = [], []
     terms = kernels.terms(probes.T)

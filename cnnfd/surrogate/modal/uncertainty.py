@@ -14,9 +14,9 @@ from cnnfd.aero.flow import STANDARD_TEMPERATURE, shaft_speed
 from cnnfd.surrogate.modal.coordinates import Coordinates, Planes
 from cnnfd.surrogate.modal.stack import Given, Solution, Stack
 
-# Where no case shows it, a build's effect on a row is allowed to change by this share for each standard deviation
-# of the operating inputs.
-INTERACTION = 0.1
+# Where no case shows it, a build's effect on a row is allowed to change by these shares for each standard deviation
+# of the operating inputs: that on its work, its loss and its swirl.
+INTERACTION = np.array([[0.03], [0.07], [0.03]])
 LEAST_GAIN = 0.3  # of a plane's flow coefficient with the mass flow, which is one at the inlet and grows from there
 
 
