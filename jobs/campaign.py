@@ -15,6 +15,7 @@ import cnnfd
 from cnnfd.aero.performance import HEADLINE
 from cnnfd.data.sampling import OFFSET
 from cnnfd.data.table import write_csv
+from cnnfd.files import digest
 
 JOBS = Path(__file__).resolve().parent
 EXAMPLE = Path(cnnfd.__file__).with_name("example")
@@ -129,7 +130,7 @@ class Study:
             pl.read_csv(optimum / "performance.csv"),
         )
         solved, baseline = (
-            self.solve(cases, "optimum").performance(),
+            self.solve(cases, f"optimum-{digest(cases.write_csv())[:8]}").performance(),
             self.stored().performance().filter(case="baseline"),
         )
         lines = [
