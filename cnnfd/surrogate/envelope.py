@@ -25,6 +25,7 @@ from cnnfd.surrogate.relations import FALSE_ALARMS, HEADROOM, Relations, correla
 
 # The most that an input may pass its range by, as a share of the range. A quarter is always an extrapolation.
 MOST_OVERSHOOT = 0.24
+TIED_MOVE = 0.6  # of a range
 LEAST_GAP = 0.15 * UNIFORM_RANGE  # 15 % of the ranges, in feature units
 CASES_AT_ONCE = 1024  # few enough to stay in the processor's cache
 NORM_ORDER = 32  # of the smooth maximum that an optimiser is given
@@ -62,10 +63,10 @@ class Envelope:
         correlated = correlated_groups(distinct, is_operating, owners)
         relations = Relations.fit(centred, is_operating, [*of_rows, *sides, *correlated])
 
-        # An input is tied if moving it alone by half its range breaks its row's relations, as a blade's sections are.
+        # An input is tied if moving it alone by TIED_MOVE breaks its row's relations, as a blade's sections are.
         # The distance test guards those, so their ranges can be as wide as ordinary cases need.
         axes_of_rows = relations.axes[:, : sum(map(len, of_rows))]
-        is_tied = np.linalg.norm(axes_of_rows, axis=1) * UNIFORM_RANGE / 2 > 1
+        is_tied = np.linalg.norm(axes_of_rows, axis=1) * UNIFORM_RANGE * TIED_MOVE > 1
         overshoot = np.where(is_tied, np.inf, MOST_OVERSHOOT)
         for kind in (is_operating, is_tied, ~is_operating & ~is_tied):
             if kind.any():
