@@ -12,6 +12,7 @@ from synthetic import write_archive
 import cnnfd
 from cnnfd.cli import main
 from cnnfd.commands.demo import EXAMPLE
+from cnnfd.data import splits
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -67,6 +68,17 @@ def finished(*words, **options):
 @pytest.fixture
 def in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+def use_three_folds(monkeypatch):
+    """Makes training quicker, where the intervals are not what is tested. The fitted method is the same."""
+    monkeypatch.setattr(splits, "FOLDS_OF_FEW", 3)
+    monkeypatch.setattr(splits, "FOLDS_OF_MANY", 3)
+
+
+@pytest.fixture
+def three_folds(monkeypatch):
+    use_three_folds(monkeypatch)
 
 
 @pytest.fixture

@@ -14,6 +14,8 @@ import cnnfd.cli
 from cnnfd.aero.performance import OVERALL
 from cnnfd.data.dataset import write_dataset
 
+pytestmark = pytest.mark.usefixtures("three_folds")
+
 LIMITS = "limits: [{quantity: polytropic_efficiency, min_change: -0.1 pt}]\n"
 CHANGE = "polytropic_efficiency_change"
 

@@ -10,6 +10,8 @@ from synthetic import Synthetic, build, write_machine
 
 import cnnfd
 
+pytestmark = pytest.mark.usefixtures("three_folds")
+
 POINTS = [(rpm, throttle) for rpm in (7200, 7700, 8200) for throttle in (-0.15, 0, 0.15)]
 
 

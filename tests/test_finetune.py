@@ -20,6 +20,8 @@ from cnnfd.surrogate.unet.method import UNet
 from cnnfd.surrogate.unet.recipe import recipe_for
 from cnnfd.surrogate.unet.warm_start import carry_over
 
+pytestmark = pytest.mark.usefixtures("three_folds")
+
 ROWS = ("IGV", "R1", "S1", "R2", "S2")
 
 

@@ -12,6 +12,8 @@ from polars.testing import assert_frame_equal
 
 import cnnfd
 
+pytestmark = pytest.mark.usefixtures("three_folds")
+
 BUILDS = pl.DataFrame({"build": ["baseline", "worn", "unmeasured"], "clearance.R1": [0.001, 0.0014, None]})
 POINTS = pl.DataFrame({"point": ["design", "slow"], "rpm": [7800, 7400], "pressure_ratio": [1.175, None]})
 POINTS = POINTS.with_columns(throttle=pl.Series([None, -0.05]))

@@ -11,6 +11,8 @@ import cnnfd
 from cnnfd.cli import main
 from cnnfd.report.summary import predictions
 
+pytestmark = pytest.mark.usefixtures("three_folds")
+
 PREPROCESS = ["preprocess", "cases.csv", "--machine", "machine.yaml", "-o", "data.h5"]
 LIMITS = "limits: [{quantity: polytropic_efficiency, min_change: -0.1 pt}]"
 

@@ -12,6 +12,8 @@ from synthetic import build
 import cnnfd
 from cnnfd.data.dataset import write_dataset
 
+pytestmark = pytest.mark.usefixtures("three_folds")
+
 POINT = {"rpm": 7700.0, "throttle": 0.05, "clearance.R1": 0.001}
 
 

@@ -12,11 +12,13 @@ from pathlib import Path
 
 import psutil
 import pytest
-from conftest import CNNFD, wait_for
+from conftest import CNNFD, use_three_folds, wait_for
 
 import cnnfd
 from cnnfd.cli import main
 from cnnfd.files import writing
+
+pytestmark = pytest.mark.usefixtures("three_folds")
 
 FLEET = ["fleet", "model", "--builds", "builds.csv", "--points", "points.csv", "-o", "out"]
 PREDICT = ["predict", "model", "cases.csv", "-o", "out"]
@@ -31,7 +33,9 @@ def folder(own_archive, archive):
 
 @pytest.fixture(scope="module")
 def trained(archive, tmp_path_factory):
-    cnnfd.train(archive / "data.h5", output=(folder := tmp_path_factory.mktemp("model")))
+    with pytest.MonkeyPatch.context() as patch:
+        use_three_folds(patch)
+        cnnfd.train(archive / "data.h5", output=(folder := tmp_path_factory.mktemp("model")))
     return folder
 
 

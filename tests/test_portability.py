@@ -16,6 +16,8 @@ from cnnfd.data import solver_command
 from cnnfd.data.solver_command import SolverCommand
 from cnnfd.pool import is_alive
 
+pytestmark = pytest.mark.usefixtures("three_folds")
+
 SOLVER = """
 import os, pathlib, sys, time
 if sys.argv[1] == "slow":

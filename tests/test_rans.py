@@ -67,9 +67,7 @@ def test_a_builds_effect_at_part_speed_follows_from_its_effect_at_design(tmp_pat
     folders = [ROOT / "jobs/studies" / name / "data" for name in ("off_design", "off_design_trials")]
     keep = ["baseline*", "build_00[0-3]?", "trial_*"]
     data = cnnfd.merge(folders, keep=keep, test="trial_*", output=tmp_path / "a.h5")
-    cnnfd.train(data.path, output=tmp_path / "model")
-    evaluation = cnnfd.evaluate(tmp_path / "model", data.path, output=tmp_path / "scores")
-    assert evaluation.score("overall", "mass_flow")["mae_percent"] < 0.04  # 0.055 if the effect is held constant
+    assert stack_errors(data)[0] < 0.04  # 0.055 if the effect is held constant
 
 
 def stack_errors(data):

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from conftest import ROOT
+from conftest import ROOT, use_three_folds
 from mean_line_compressor import RPM, machine, solved
 from synthetic import Synthetic, build, write_machine
 
@@ -15,6 +15,8 @@ from cnnfd.data.dataset import write_dataset
 from cnnfd.data.roles import find_roles
 from cnnfd.surrogate.inputs import Inputs
 from cnnfd.surrogate.suitability import groups_of
+
+pytestmark = pytest.mark.usefixtures("three_folds")
 
 MISLEADING = ["valve", "inlet_flow_angle", "back_pressure", "exit_mass", "tip_gap", "throttle", "mdot", "p_out", "x"]
 
@@ -68,6 +70,7 @@ def answers(dataset, names, label):
 def original(rans, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("original"))
+        use_three_folds(patch)
         return answers(some(rans, 16), {}, "original")
 
 

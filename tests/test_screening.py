@@ -14,6 +14,8 @@ from cnnfd.pool import Pool
 from cnnfd.surrogate.options import Options
 from cnnfd.surrogate.plan import TrainingPlan
 
+pytestmark = pytest.mark.usefixtures("three_folds")
+
 INCH = 0.0254
 
 

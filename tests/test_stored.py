@@ -71,6 +71,7 @@ def test_a_new_modal_model_has_the_names_of_the_stored_one(models):
     assert read_arrays(models / "modal/model.safetensors")[0].keys() == stored.keys()
 
 
+@pytest.mark.usefixtures("three_folds")
 def test_a_model_of_the_first_release_can_be_fine_tuned(tmp_path):
     cases = write_archive(tmp_path, 11, seed=7)
     data = cnnfd.preprocess(cases, machine=tmp_path / "machine.yaml", output=tmp_path / "new.h5")

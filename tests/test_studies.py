@@ -67,6 +67,7 @@ def test_derivatives_and_shares_match_the_closed_form():
     assert held["total_share"].to_list() == pytest.approx([1, 0, 0], abs=0.01)
 
 
+@pytest.mark.usefixtures("three_folds")
 def test_inputs_that_moved_together_are_named_and_not_ranked(archive):
     data = cnnfd.Dataset.open(archive / "data.h5")
     values = np.column_stack([data.cases.values, 2 * data.cases.column("clearance.R1")])
@@ -152,6 +153,7 @@ def test_suggestions_are_new_spread_out_and_go_where_the_data_is_not():
     assert cnnfd.suggest("model", output="out", count=1, candidates="near.csv")["throttle"][0] == 0.35
 
 
+@pytest.mark.usefixtures("three_folds")
 def test_with_fewer_cases_than_inputs_the_rows_are_still_told_apart(rans):
     cnnfd.train(cnnfd.merge([rans.path], count=14, output="few.h5").path, output="sparse")
     assert cnnfd.suggest("sparse", output="out", count=20)["clearance.R1"].n_unique() == 20

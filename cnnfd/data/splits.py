@@ -9,7 +9,8 @@ from cnnfd.data.cases import Cases
 SHARES = {"train": 0.7, "validation": 0.2, "test": 0.1}
 STRATA = 10
 FEWEST_GROUPS = 5
-MOST_CASES_FOR_TEN_FOLDS, MOST_GROUPS_FOR_TEN_FOLDS = 150, 60
+FOLDS_OF_FEW, FOLDS_OF_MANY = 10, 5
+FEW_CASES, FEW_GROUPS = 150, 60
 
 
 def groups(cases: Cases, is_build: np.ndarray) -> np.ndarray:
@@ -91,8 +92,8 @@ def folds(features: np.ndarray, group: np.ndarray, seed: int) -> list[np.ndarray
     There are ten folds, or five where there are many cases and fits are slow, but never more folds than groups.
     """
     group_count = len(np.unique(group))
-    has_few = len(group) <= MOST_CASES_FOR_TEN_FOLDS and group_count <= MOST_GROUPS_FOR_TEN_FOLDS
-    count = min(10 if has_few else 5, group_count)
+    has_few = len(group) <= FEW_CASES and group_count <= FEW_GROUPS
+    count = min(FOLDS_OF_FEW if has_few else FOLDS_OF_MANY, group_count)
     sets = assign_to_sets(stratified_order(features, group, seed), group, [1.0] * count)
     return [np.flatnonzero(sets == fold) for fold in range(count)]
 
