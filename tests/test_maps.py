@@ -16,6 +16,7 @@ from cnnfd.aero.performance import OVERALL
 from cnnfd.cli import main
 from cnnfd.data.deck_maps import POUND
 from cnnfd.openmdao import Compressor
+from cnnfd.studies.case_matrix import BASELINE_ONLY, CaseMatrix, OperatingPoints
 
 DECK = ("corrected_mass_flow", "isentropic_efficiency", "pressure_ratio")
 BUILDS = "build,clearance.R1,clearance.R2,clearance.R3\nworn,0.0021,0.0018,0.0016\nbaseline,0.00147,0.00128,0.00112\n"
@@ -37,6 +38,11 @@ def folder(demo, tmp_path_factory):
 @pytest.fixture(scope="module")
 def table(folder):
     return pl.read_csv(folder / "map.csv")
+
+
+def test_without_builds_the_baseline_build_is_said_to_be_the_models(model):
+    basis = CaseMatrix.of(model, BASELINE_ONLY, OperatingPoints()).basis
+    assert basis.startswith("The baseline build is the model's baseline, case 'baseline'.")
 
 
 def test_a_map_is_predict_from_choke_to_the_limit_line_over_every_speed(model, table):

@@ -59,7 +59,7 @@ def engine_table(engines: pl.DataFrame) -> TextTable:
     for line in engines.sort(SHORTFALL, maintain_order=True).head(MOST_LINES).to_dicts():
         change = "-"
         if line[SHORTFALL] is not None:
-            change = f"{100 * line[SHORTFALL]:+.2f} ± {100 * (line[SHORTFALL + '_high'] - line[SHORTFALL]):.2f}"
+            change = f"{100 * line[SHORTFALL]:+z.2f} ± {100 * (line[SHORTFALL + '_high'] - line[SHORTFALL]):.2f}"
         lines.append([line["build"], line["status"], change, line["rows_to_blame"] or "", line["failed_probes"] or ""])
     return ["Build", "Status", "Eff. change, pt", "Rows to blame", "Failed probes"], lines
 

@@ -357,7 +357,7 @@ def _point_note_name(name: str, builds: InputTable) -> str:
 
 def _basis(model: Model, builds_with_baseline: InputTable | None, filled: list[str]) -> str:
     of_model = f"the model's baseline, case '{model.record['baseline']}'"
-    if builds_with_baseline is None:
+    if builds_with_baseline is None or builds_with_baseline is BASELINE_ONLY:
         text, filled_from = f"The baseline build is {of_model}.", "that case"
     else:
         text = f"The baseline build is the one labelled 'baseline' in {Path(builds_with_baseline.source).name}."
