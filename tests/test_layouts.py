@@ -418,7 +418,7 @@ def test_eleven_stages_with_vanes_bleeds_and_real_air_reach_a_prediction():
             loading=standard.loading * 1.8,
         )
 
-    # With cp(T), this machine's pressure ratio departs from similarity by about 0.03 % for each kelvin at the inlet.
+    # The inlet temperatures lie close together, since similarity is not exact where cp varies with temperature.
     lines = []
     for number, inputs in enumerate(
         np.random.default_rng(0).uniform((7800, -0.1, 85e3, 292), (8400, 0.1, 105e3, 298), (14, 4))

@@ -10,7 +10,7 @@ SHARES = {"train": 0.7, "validation": 0.2, "test": 0.1}
 STRATA = 10
 FEWEST_GROUPS = 5
 FOLDS_OF_FEW, FOLDS_OF_MANY = 10, 5
-FEW_CASES, FEW_GROUPS = 150, 60
+MOST_CASES_OF_FEW, MOST_GROUPS_OF_FEW = 150, 60
 
 
 def groups(cases: Cases, is_build: np.ndarray) -> np.ndarray:
@@ -92,7 +92,7 @@ def folds(features: np.ndarray, group: np.ndarray, seed: int) -> list[np.ndarray
     There are ten folds, or five where there are many cases and fits are slow, but never more folds than groups.
     """
     group_count = len(np.unique(group))
-    has_few = len(group) <= FEW_CASES and group_count <= FEW_GROUPS
+    has_few = len(group) <= MOST_CASES_OF_FEW and group_count <= MOST_GROUPS_OF_FEW
     count = min(FOLDS_OF_FEW if has_few else FOLDS_OF_MANY, group_count)
     sets = assign_to_sets(stratified_order(features, group, seed), group, [1.0] * count)
     return [np.flatnonzero(sets == fold) for fold in range(count)]

@@ -77,8 +77,8 @@ def fit_step(
         mean = np.hstack([posterior.mean for posterior in posteriors])
         if earlier:
             mean += blends[row](earlier[row](probes, inputs))
-        metrics = _joined_metrics([process.kernel for process in processes], row)
-        steps.append(_step(probes, mean, posteriors, metrics, groups))
+        directions, metrics = _joined_metrics([process.kernel for process in processes], row)
+        steps.append(_step(probes, mean, posteriors, directions, metrics, groups))
     return steps
 
 
@@ -110,7 +110,8 @@ def _step(
     probes: np.ndarray,
     mean: np.ndarray,
     posteriors: list[Posterior],
-    metrics: tuple[np.ndarray, np.ndarray],
+    directions: np.ndarray,
+    metrics: np.ndarray,
     groups: list[Outputs],
 ) -> Step:
     """The step that gives `mean` (probe, output) at the `probes`, with the errors that the `posteriors` have there."""
@@ -122,7 +123,8 @@ def _step(
     # The cases that are least like the others are the likeliest centres, since the sharpest bends lie there.
     loneliest = np.argsort(-deviation[:-MIXED_PROBES])[:CASE_CENTRES]
     centres = np.vstack([probes[loneliest], probes[::-1]])[:CENTRES]
-    kernels = matched(Kernels.at(centres, *metrics), probes, mean, deviation, scale + 1e-7 * mean.std(axis=0) + 1e-12)
+    candidates = Kernels.at(centres, directions, metrics)
+    kernels = matched(candidates, probes, mean, deviation, scale + 1e-7 * mean.std(axis=0) + 1e-12)
 
     error_weights, ranges = [], []
     terms = kernels.terms(probes.T)
